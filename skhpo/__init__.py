@@ -1,0 +1,1 @@
+"""Hyperparameter search for scikit-learn and Keras."""

@@ -1,0 +1,1 @@
+"""What to try next and what to give up on. No estimators and no I/O."""

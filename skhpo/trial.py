@@ -1,0 +1,95 @@
+"""The records that pass through every part of a search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+Status = Literal["complete", "raced_out", "failed"]
+
+
+class Node(NamedTuple):
+    """A place in the lattice: one grid of the union, and an index along each of its axes."""
+
+    grid: int
+    indices: tuple[int, ...]
+
+
+class Candidate(NamedTuple):
+    """Parameters to evaluate. Where they lie between nodes, `node` is the nearest."""
+
+    node: Node
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class FoldResult:
+    """What one fit on one split gave."""
+
+    score: float
+    """The score that guides the search; greater is better. NaN if the fit failed."""
+    fit_time: float = 0.0
+    score_time: float = 0.0
+    test: Mapping[str, float] = field(default_factory=dict)
+    """Every metric by name, where there are several."""
+    train: Mapping[str, float] = field(default_factory=dict)
+    epochs: int | None = None
+    """The epoch that early stopping picked."""
+    error: str | None = None
+    reused: bool = False
+    """Whether it was read from a history instead of being run."""
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None or math.isnan(self.score)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One evaluated candidate. Stop rules receive a sequence of these.
+
+    Attributes
+    ----------
+    number : int
+        Its place in the order of evaluation, from 0.
+    params : dict
+        The parameters that were tried.
+    status : {"complete", "raced_out", "failed"}
+        Only a complete trial has a score on every fold.
+    score : float
+        The mean over the folds that ran; greater is better. NaN if it failed.
+    value : float
+        The same as the user reads it: for a minimised function, what it returned.
+    """
+
+    number: int
+    node: Node
+    params: dict[str, Any]
+    status: Status
+    folds: Mapping[int, FoldResult]
+    sign: int = 1
+
+    @cached_property
+    def scores(self) -> dict[int, float]:
+        """The guiding score of each fold that ran, by fold number."""
+        return {fold: self.folds[fold].score for fold in sorted(self.folds)}
+
+    @cached_property
+    def score(self) -> float:
+        return math.nan if self.status == "failed" else float(np.mean(list(self.scores.values())))
+
+    @property
+    def value(self) -> float:
+        return self.sign * self.score
+
+    def score_beside(self, leader: Trial) -> float:
+        """Estimate the mean over all folds from the gap to a complete trial on shared folds."""
+        if self.status != "raced_out":
+            return self.score
+        gaps = [score - leader.scores[fold] for fold, score in self.scores.items()]
+        return leader.score + sum(gaps) / len(gaps)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real as Number
 from typing import Any
 
@@ -38,6 +39,23 @@ class Axis:
     @property
     def n_ordered(self) -> int:
         return len(self.positions)
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """The `level` of every node."""
+        levels = np.zeros(len(self), dtype=int)
+        low, high, level = np.array([0]), np.array([self.n_ordered - 1]), 0
+        while (has_room := high - low > 1).any():
+            low, high, level = low[has_room], high[has_room], level + 1
+            middle = self.at((self.positions[low] + self.positions[high]) / 2)
+            middle = np.clip(middle, low + 1, high - 1)
+            levels[middle] = level
+            low, high = np.concatenate([low, middle]), np.concatenate([middle, high])
+        return levels
+
+    def level(self, index: int) -> int:
+        """Say which halving adds a node: 0 for the ends and for unordered choices."""
+        return int(self.levels[index])
 
     def at(self, position: Any) -> Any:
         """Find the ordered node nearest to each position."""

@@ -1,0 +1,89 @@
+"""Draw a lattice's nodes level by level, without listing them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+import warnings
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from skhpo.strategies.lattice import Grid, Lattice
+from skhpo.trial import Candidate, Node
+
+BATCH = 1024
+"""Nodes looked at together. A level that is no larger comes as one batch."""
+_BARREN_BATCHES = 4
+"""A level that gives nothing this many times in a row waits until the finer ones had a turn."""
+MAX_BARREN_NODES = 100_000
+"""After this many nodes in a row were ruled out, a larger lattice counts as exhausted."""
+_ALWAYS_FINISHED = 300_000
+
+
+def batches(lattice: Lattice, seed: int) -> Iterator[list[Candidate]]:
+    """Yield every admitted node once, coarse levels first, and shuffled within a level."""
+    rng = random.Random(int(seed))
+    depth = max((int(a.levels.max()) for grid in lattice.grids for a in grid.values()), default=0)
+    queue = deque(_union_level(lattice, level, rng) for level in range(depth + 1))
+    patience = math.inf if lattice.size <= _ALWAYS_FINISHED else MAX_BARREN_NODES
+    seen: set[Node] = set()
+    barren, ruled_out = 0, False
+    while queue and barren * BATCH < patience:
+        nodes = list(itertools.islice(queue[0], BATCH))
+        admitted = list(filter(None, map(lattice.candidate, nodes)))
+        if new := {c.node: c for c in admitted if c.node not in seen}:
+            barren, ruled_out = 0, False
+            seen.update(new)
+            yield list(new.values())
+        else:
+            barren, ruled_out = barren + 1, ruled_out or len(admitted) < len(nodes)
+        if len(nodes) < BATCH:
+            queue.popleft()
+        elif barren and barren % _BARREN_BATCHES == 0 and patience < math.inf:
+            queue.rotate(-1)
+    if queue and ruled_out:
+        message = (
+            f"The constraint allowed no new node among {MAX_BARREN_NODES:,} drawn from the space. "
+            "Loosen it, or narrow the ranges to the region that it allows."
+        )
+        if not seen:
+            raise ValueError(message)
+        warnings.warn(f"The search ends early. {message}", stacklevel=2)
+
+
+def _union_level(lattice: Lattice, level: int, rng: random.Random) -> Iterator[Node]:
+    """Take turns between the grids, so that a large one doesn't hold up a small one."""
+    walks = [_level(number, grid, level, rng) for number, grid in enumerate(lattice.grids)]
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*walks)))
+
+
+def _level(number: int, grid: Grid, level: int, rng: random.Random) -> Iterator[Node]:
+    """Yield the nodes that one halving adds to a grid."""
+    axes = list(grid.values())
+    if level and not any((axis.levels == level).any() for axis in axes):
+        return
+    # With each axis's coarser nodes listed first, a digit tells whether its node is new.
+    members = [np.argsort(axis.levels, kind="stable").tolist() for axis in axes]
+    sizes = [int((axis.levels <= level).sum()) for axis in axes]
+    coarser = [int((axis.levels < level).sum()) for axis in axes]
+    for code in _shuffled_range(math.prod(sizes), rng):
+        indices, is_new = [], not level
+        for own, size, n_coarser in zip(members, sizes, coarser, strict=True):
+            code, digit = divmod(code, size)
+            indices.append(own[digit])
+            is_new = is_new or digit >= n_coarser
+        if is_new:
+            yield Node(number, tuple(indices))
+
+
+def _shuffled_range(size: int, rng: random.Random) -> Iterator[int]:
+    """Shuffle as Fisher and Yates do, but store only the places that were swapped."""
+    swapped: dict[int, int] = {}
+    for place in range(size):
+        other = rng.randrange(place, size)
+        yield swapped.get(other, other)
+        swapped[other] = swapped.get(place, place)
+        swapped.pop(place, None)

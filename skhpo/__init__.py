@@ -1,1 +1,44 @@
 """Hyperparameter search for scikit-learn and Keras."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from skhpo import space, stop
+from skhpo.function import ProgressiveGridSearch
+from skhpo.progressive import ProgressiveGridSearchCV
+from skhpo.trial import Trial
+
+if TYPE_CHECKING:
+    from skhpo._keras.auto import AutoKerasSearchCV
+    from skhpo._keras.wrappers import KerasClassifier, KerasRegressor
+
+__version__ = "0.1.0"
+__all__ = [
+    "AutoKerasSearchCV",
+    "KerasClassifier",
+    "KerasRegressor",
+    "ProgressiveGridSearch",
+    "ProgressiveGridSearchCV",
+    "Trial",
+    "space",
+    "stop",
+]
+
+# TensorFlow and matplotlib take seconds to load, so what needs them is imported on first use.
+_LAZY = {
+    "AutoKerasSearchCV": "skhpo._keras.auto",
+    "KerasClassifier": "skhpo._keras.wrappers",
+    "KerasRegressor": "skhpo._keras.wrappers",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("keras", "plots"):
+        return import_module(f"skhpo.{name}")
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name]), name)
+    raise AttributeError(f"module 'skhpo' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "keras", "plots"])

@@ -41,6 +41,8 @@ class FoldResult:
     epochs: int | None = None
     """The epoch that early stopping picked."""
     error: str | None = None
+    scoring_failed: bool = False
+    """Whether `error` came from the scorer, after a good fit."""
     reused: bool = False
     """Whether it was read from a history instead of being run."""
 
@@ -86,6 +88,11 @@ class Trial:
     @property
     def value(self) -> float:
         return self.sign * self.score
+
+    @property
+    def seconds(self) -> float:
+        """The time spent on fitting and scoring, over all folds."""
+        return sum(result.fit_time + result.score_time for result in self.folds.values())
 
     def score_beside(self, leader: Trial) -> float:
         """Estimate the mean over all folds from the gap to a complete trial on shared folds."""

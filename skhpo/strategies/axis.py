@@ -177,18 +177,18 @@ def _quantile_axis(name: str, distribution: Any, max_resolution: int) -> Axis:
 def _list_axis(name: str, given: Any) -> Axis:
     if getattr(given, "ndim", 1) > 1:
         raise ValueError(
-            f"Parameter array for {name!r} should be one-dimensional, got shape {given.shape}. "
-            "To try its rows, pass list(array)."
+            f"Parameter array for {name!r} should be one-dimensional, got: {given!r} with shape "
+            f"{given.shape}. To try its rows, pass list(array)."
         )
     if isinstance(given, str) or not (isinstance(given, Sequence) or getattr(given, "ndim", 0)):
         raise TypeError(
-            f"Parameter grid for parameter {name!r} needs to be a list or a numpy array, a "
-            f"skhpo.space range or a distribution, but got {given!r} (of type "
-            f"{type(given).__name__}). Single values need to be wrapped in a list with one element."
+            f"Parameter grid for parameter {name!r} needs to be a list or a numpy array, but got "
+            f"{given!r} (of type {type(given).__name__}) instead. Single values need to be wrapped "
+            "in a list with one element. For a range, use skhpo.space or a distribution."
         )
     if len(given) == 0:
         raise ValueError(
-            f"Parameter grid for parameter {name!r} need to be a non-empty sequence, got {given!r}."
+            f"Parameter grid for parameter {name!r} need to be a non-empty sequence, got: {given!r}"
         )
     if len(given) > MAX_LIST_LENGTH:
         raise ValueError(

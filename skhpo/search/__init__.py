@@ -1,0 +1,1 @@
+"""The one search loop, and what the front ends share around it."""

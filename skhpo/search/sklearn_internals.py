@@ -1,0 +1,29 @@
+"""Every private name that is imported from scikit-learn."""
+
+from sklearn.base import _fit_context as fit_context
+from sklearn.metrics._scorer import _BaseScorer as BaseScorer
+from sklearn.metrics._scorer import _MultimetricScorer as MultimetricScorer
+from sklearn.metrics._scorer import _PassthroughScorer as PassthroughScorer
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.model_selection._search import _yield_masked_array_for_each_param as param_columns
+from sklearn.pipeline import _fit_transform_one as fit_transform_one
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+from sklearn.utils.metaestimators import _safe_split as take_rows
+from sklearn.utils.validation import _check_method_params as take_param_rows
+from sklearn.utils.validation import _num_samples as count_rows
+
+__all__ = [
+    "BaseScorer",
+    "BaseSearchCV",
+    "Interval",
+    "MultimetricScorer",
+    "PassthroughScorer",
+    "StrOptions",
+    "count_rows",
+    "fit_context",
+    "fit_transform_one",
+    "param_columns",
+    "take_param_rows",
+    "take_rows",
+    "validate_parameter_constraints",
+]

@@ -1,127 +1,242 @@
 """A digest of all that an object's behaviour can depend on: its data, its code, its globals.
 
 Equal digests mean equal behaviour, in this process or another. What cannot be read raises
-`Opaque`, so that the caller takes the slow, sure path.
+`Opaque`, so that the caller takes the slow, sure path. The files that code opens are not read
+here; `skhpo.history.inputs` follows those.
 """
 
 from __future__ import annotations
 
-import dis
+import copyreg
 import functools
 import hashlib
+import io
 import sys
-import sysconfig
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import (
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from skhpo.pickling import lookup
+from skhpo.contents import DATA_READERS
+from skhpo.libraries import Library, is_library, library_of
+from skhpo.mentions import Import, Mentions, mentions
 
 Reader = Callable[[Any], Sequence[Any]]
+Token = str | np.ndarray
 
 readers: dict[type, Reader] = {}
 """For a class and its subclasses, the parts that stand for an instance."""
 
+MAX_OBJECTS = 20_000_000
+_LONG_LIST = 256
+_CHUNK_BYTES = 2**24
+_HEAP_TYPE = 1 << 9
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
-_CLASS_PLUMBING = {"__dict__", "__weakref__", "__doc__", "__module__", "_abc_impl"} | {
-    "__firstlineno__",
-    "__slotnames__",
-    "__annotations__",
-    "__dataclass_fields__",
-    "__dataclass_params__",
+_PLUMBING = {
+    *("__dict__", "__weakref__", "__doc__", "__module__", "_abc_impl", "__firstlineno__"),
+    *("__slotnames__", "__annotations__", "__dataclass_fields__", "__dataclass_params__"),
+    *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"),
+    "__warningregistry__",
 }
-_LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+_RUNS_UNSEEN_CODE = {"eval", "exec", "globals", "input", "__import__"}
+# Modules that reach outside the process, each with the attributes that do; None stands for all.
+_OUTSIDE: dict[str, tuple[str, ...] | None] = {
+    **dict.fromkeys(["subprocess", "socket", "requests", "httpx", "sqlite3", "sqlalchemy"]),
+    "urllib": ("urlopen", "urlretrieve"),
+    "os": ("system", "popen"),
+    "sys": ("argv", "modules", "stdin", "_getframe"),
+    "importlib": ("import_module", "spec_from_file_location"),
+    "runpy": None,
+    "datetime": ("now", "today", "utcnow"),
+    "pandas": ("now", "today", "read_sql", "read_sql_query", "read_sql_table"),
+}
 
 
 class Opaque(Exception):
     """An object whose state cannot be read."""
 
 
+class ModuleView(NamedTuple):
+    """The attributes of one of the user's modules that some code can name."""
+
+    name: str
+    members: dict[str, Any]
+
+
+class _Unreadable(NamedTuple):
+    """Stands for one part that cannot be read, so that the other parts still are."""
+
+    reason: str
+
+
 def fingerprint(root: Any, special: dict[type, Reader] | None = None) -> str:
     """Digest `root`. `special` adds to `readers` for this call."""
-    digest = hashlib.blake2b(digest_size=16)
-    for _, token in walk(root, special):
-        if isinstance(token, np.ndarray):
-            digest.update(np.ascontiguousarray(token).reshape(-1).view(np.uint8).data)
-        else:
+    return digest_tokens(token for _, token in walk(root, special))
+
+
+def digest_tokens(tokens: Iterator[Token]) -> str:
+    """Digest what `walk` yields."""
+    digest = hashlib.sha256()
+    for token in tokens:
+        if isinstance(token, str):
             digest.update(f"{len(token)}:{token}".encode(errors="backslashreplace"))
-    return digest.hexdigest()
+        elif token.nbytes:
+            # In chunks, so that an array in column order is never copied whole.
+            rows = np.atleast_1d(token)
+            step = max(1, _CHUNK_BYTES * len(rows) // rows.nbytes)
+            for start in range(0, len(rows), step):
+                chunk = np.ascontiguousarray(rows[start : start + step])
+                digest.update(chunk.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()[:32]
 
 
 def walk(
     root: Any, special: dict[type, Reader] | None = None, skip_opaque: bool = False
-) -> Iterator[tuple[Any, str | np.ndarray]]:
-    """Yield each object that `root` reaches, with what it adds to the digest."""
+) -> Iterator[tuple[Any, Token]]:
+    """Yield each object that `root` reaches, with what it adds to the digest.
+
+    A long list of numbers or strings is yielded whole. With `skip_opaque`, what cannot be read
+    is followed by its `Opaque` error, which is yielded and not raised.
+    """
     table = readers | (special or {})
+    chosen: dict[type, Reader] = {}
     seen: dict[int, tuple[int, Any]] = {}  # holding each object keeps its id from being reused
     stack = [root]
     while stack:
         obj = stack.pop()
-        if type(obj) in _ATOMS:
-            yield obj, repr(obj)
-        elif type(obj) is np.ndarray and not obj.dtype.hasobject:
-            yield obj, f"array {obj.dtype} {obj.shape}"
+        kind = type(obj)
+        if kind in _ATOMS:
+            yield obj, hex(obj) if kind is int else repr(obj)
+        elif kind is np.ndarray and not (obj.dtype.hasobject or obj.dtype.names):
+            yield obj, f"array {obj.dtype.str} {obj.shape}"
             yield obj, obj
+        elif kind is Library:
+            yield obj, f"library {obj.name} {obj.version}"
         elif id(obj) in seen:
             yield obj, f"again {seen[id(obj)][0]}"
+        elif kind is list and len(obj) > _LONG_LIST and _ATOMS.issuperset(map(type, obj)):
+            yield obj, repr(obj)
         else:
             # Whether two equal tuples are one object is an accident of the interpreter.
-            if type(obj) not in (tuple, frozenset):
+            if kind not in (tuple, frozenset):
                 seen[id(obj)] = len(seen), obj
+            if len(seen) > MAX_OBJECTS:
+                raise Opaque(f"it reaches more than {MAX_OBJECTS:,} objects")
+            if kind not in chosen:
+                chosen[kind] = _choose_reader(kind, table)
             try:
-                parts = _parts(obj, table)
-            except Opaque:
+                parts = _read(chosen[kind], obj)
+            except Opaque as error:
                 if not skip_opaque:
                     raise
-                parts = ()
-            yield obj, f"{type(obj).__qualname__} of {len(parts)}"
-            stack.extend(reversed(parts))
+                yield obj, kind.__qualname__
+                yield error, "unreadable"
+            else:
+                yield obj, f"{kind.__qualname__} of {len(parts)}"
+                stack.extend(reversed(parts))
+
+
+def _choose_reader(kind: type, table: dict[type, Reader]) -> Reader:
+    if kind in (list, tuple):
+        return lambda items: items
+    if kind is dict:
+        return lambda mapping: [part for item in mapping.items() for part in item]
+    is_own = not is_library(kind.__module__)
+    for cls in kind.__mro__:
+        if cls in table:
+            return table[cls]
+        if read := DATA_READERS.get((str(cls.__module__).partition(".")[0], cls.__name__)):
+            return functools.partial(_data, read) if is_own else read
+    return _own_object if is_own else _reduced
+
+
+def _read(reader: Reader, obj: Any) -> Sequence[Any]:
+    try:
+        return reader(obj)
+    except Opaque:
+        raise
+    except Exception as error:
+        raise Opaque(f"a {type(obj).__name__} cannot be read ({error})") from error
+
+
+def _data(read: Reader, obj: Any) -> Sequence[Any]:
+    """Read the user's subclass of an array or a table."""
+    extras = {name: getattr(obj, name, None) for name in getattr(obj, "_metadata", ())}
+    return [type(obj), extras, *read(obj)]
+
+
+def _reduced(obj: Any) -> Sequence[Any]:
+    registered = copyreg.dispatch_table.get(type(obj))
+    reduced = registered(obj) if registered else obj.__reduce_ex__(4)
+    if not isinstance(reduced, str):
+        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    # Pickle would store only a name, which stands for the code in a library alone.
+    if reduced.endswith("(vectorized)"):
+        raise Opaque("a function made by numpy.frompyfunc cannot be read")
+    module = getattr(obj, "__module__", None) or type(obj).__module__
+    return [reduced, _origin(module), getattr(obj, "__wrapped__", None)]
+
+
+def _own_object(obj: Any) -> Sequence[Any]:
+    """Add the attributes, since the user's `__getstate__` may leave out some that matter."""
+    return [type(obj), *_reduced(obj), dict(getattr(obj, "__dict__", {}))]
+
+
+def _origin(module_name: str | None) -> Any:
+    """Give what stands for compiled code: its library, or else the file that holds it."""
+    if (library := library_of(module_name)) is not None:
+        return library, module_name
+    file = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
+    return _binary_digest(file) if file.endswith(tuple(EXTENSION_SUFFIXES)) else None
 
 
 @functools.cache
-def is_library(module_name: str | None) -> bool:
-    """Say whether a module is installed, so that its version stands for its code."""
-    if module_name is None or module_name == "__main__":
-        return False
-    top = module_name.partition(".")[0]
-    if top == "skhpo" or top in sys.builtin_module_names:
-        return True
-    file = getattr(sys.modules.get(module_name) or sys.modules.get(top), "__file__", None)
-    return file is not None and any(map(Path(file).is_relative_to, _LIBRARY_FOLDERS))
-
-
-def _parts(obj: Any, table: dict[type, Reader]) -> Sequence[Any]:
-    if type(obj) in (list, tuple):
-        return obj  # type: ignore[no-any-return]
-    if type(obj) is dict:
-        return [part for item in obj.items() for part in item]
-    if (reader := lookup(table, obj)) is not None:
-        return reader(obj)
-    try:
-        reduced = obj.__reduce_ex__(4)
-    except Exception as error:
-        raise Opaque(f"a {type(obj).__name__} cannot be read ({error})") from error
-    if isinstance(reduced, str):
-        return getattr(obj, "__module__", None), reduced
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+def _binary_digest(file: str) -> str:
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest()
 
 
 def _function(function: FunctionType) -> Sequence[Any]:
-    cells = [_cell(cell) for cell in function.__closure__ or ()]
-    # `wraps` changes a function's module, but not its globals.
-    if is_library(function.__globals__.get("__name__")):
-        place = function.__module__, function.__qualname__, function.__code__.co_name
-        return *place, function.__defaults__ if "<" in function.__qualname__ else None, cells
-    names, attributes = _names(function.__code__)
-    scope = function.__globals__
-    used = {name: _as_used(scope[name], attributes) for name in names if name in scope}
-    imported = [_as_used(sys.modules[name], attributes) for name in names if name in sys.modules]
-    cells = [_as_used(content, attributes) for content in cells]
+    code, scope = function.__code__, function.__globals__
+    cells = dict(zip(code.co_freevars, map(_cell, function.__closure__ or ()), strict=True))
     defaults = function.__defaults__, function.__kwdefaults__
-    return function.__code__, defaults, cells, used, imported, dict(vars(function))
+    # `wraps` changes a function's module, but not its globals.
+    if (library := library_of(scope.get("__name__"))) is not None:
+        place = library, scope["__name__"], function.__qualname__, code.co_qualname
+        if "<" not in code.co_qualname:
+            return *place, cells
+        # Lambdas share one name, and a nested function's defaults are a closure in all but name.
+        return *place, cells, code.co_firstlineno, defaults
+    used = mentions(code)
+    reached = {name: scope[name] for name in used.globals if name in scope}
+    imported = {}
+    for statement in used.imports:
+        name = statement.name if statement.fromlist else statement.name.partition(".")[0]
+        imported["." * statement.level + name] = _import(statement, scope)
+    groups = reached, cells, imported
+    outside = [_reaches_outside(value, used) for group in groups for value in group.values()]
+    outside += [name for name in used.globals if name in _RUNS_UNSEEN_CODE and name not in scope]
+    warnings = [_Unreadable(f"{code.co_qualname} uses {name}") for name in outside if name]
+    added = {name: function.__builtins__.get(name) for name in used.globals if name not in scope}
+    return [
+        code,
+        defaults,
+        *({name: _as_used(name, value, used) for name, value in g.items()} for g in groups),
+        {name: value for name, value in added.items() if _is_own_code(value)},
+        dict(vars(function)),
+        *warnings[:1],
+    ]
 
 
 def _cell(cell: Any) -> Any:
@@ -131,57 +246,136 @@ def _cell(cell: Any) -> Any:
         return None
 
 
-def _as_used(value: Any, attributes: list[str], within: tuple[ModuleType, ...] = ()) -> Any:
+def _import(statement: Import, scope: dict[str, Any]) -> ModuleType | None:
+    """Run an import that the code has yet to run: what it names may not be loaded."""
+    try:
+        return __import__(statement.name, scope, None, statement.fromlist, statement.level)
+    except ImportError:
+        return None
+
+
+def _reaches_outside(value: Any, used: Mentions) -> str | None:
+    """Name the way, if any, in which code uses `value` to read what no digest can hold."""
+    if isinstance(value, ModuleType):
+        module, name = value.__name__, None
+    elif isinstance(value, type | FunctionType | type(len)):
+        module, name = str(value.__module__).replace("posix", "os"), value.__name__
+    else:
+        return None
+    top = module.partition(".")[0].lstrip("_")
+    if top not in _OUTSIDE or not is_library(module):
+        return None
+    if (attributes := _OUTSIDE[top]) is None:
+        return top
+    is_holder = isinstance(value, ModuleType | type)
+    found = (a for a in attributes if a == name or (is_holder and a in used.names))
+    return next((f"{top}.{attribute}" for attribute in found), None)
+
+
+def _as_used(name: str, value: Any, used: Mentions, within: tuple[ModuleType, ...] = ()) -> Any:
     """Of the user's own module, keep the attributes that the code can name."""
-    if not isinstance(value, ModuleType) or is_library(value.__name__) or value in within:
+    if not isinstance(value, ModuleType) or name in used.whole:
         return value
     held = vars(value)
-    return {n: _as_used(held[n], attributes, (*within, value)) for n in attributes if n in held}
+    if value in within:
+        return value.__name__
+    if is_library(value.__name__):
+        # The user may have set an attribute of a library to code of their own.
+        return value, {n: held[n] for n in used.names if _is_own_code(held.get(n))}
+    names = (n for n in (*used.names, "__getattr__") if n in held)
+    members = {n: _as_used(n, held[n], used, (*within, value)) for n in names}
+    return ModuleView(value.__name__, members)
 
 
-@functools.lru_cache(maxsize=1024)
-def _names(code: CodeType) -> tuple[list[str], list[str]]:
-    """List the globals and imports that `code` reads, and every name that it mentions."""
-    reads = ("LOAD_GLOBAL", "LOAD_NAME", "IMPORT_NAME")
-    names = {step.argval for step in dis.get_instructions(code) if step.opname in reads}
-    attributes = set(code.co_names)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            names.update(_names(inner)[0])
-            attributes.update(_names(inner)[1])
-    return sorted(names), sorted(attributes)
+def _is_own_code(value: Any) -> bool:
+    if type(value) is not FunctionType:
+        return False
+    # Code that a library generates, as for a named tuple, has no module of its own.
+    module = value.__globals__.get("__name__")
+    return module in sys.modules and not is_library(module)
+
+
+def _module(module: ModuleType) -> Sequence[Any]:
+    if is_library(module.__name__):
+        return [_origin(module.__name__)]
+    return [_origin(module.__name__), _members(module)]
 
 
 def _code(code: CodeType) -> Sequence[Any]:
     arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
-    names = code.co_names, code.co_varnames, code.co_freevars
+    names = code.co_name, code.co_names, code.co_varnames, code.co_freevars
     return code.co_code, code.co_exceptiontable, code.co_consts, names, arguments
 
 
 def _class(cls: type) -> Sequence[Any]:
-    if is_library(cls.__module__):
-        return cls.__module__, cls.__qualname__
-    members = {k: v for k, v in sorted(vars(cls).items()) if k not in _CLASS_PLUMBING}
-    return cls.__qualname__, cls.__bases__, members
+    name = _origin(cls.__module__), cls.__qualname__
+    if not cls.__flags__ & _HEAP_TYPE:
+        return name
+    if is_library(cls.__module__) and _is_importable(cls):
+        patches = [m for base in cls.__mro__ for m in vars(base).values() if _is_own_code(m)]
+        return *name, patches
+    if isinstance(name[0], str):  # compiled, so its file stands for its members
+        return name
+    return *name, type(cls), cls.__bases__, _members(cls)
+
+
+def _is_importable(cls: type) -> bool:
+    """Tell a library's own class from one that it made of the user's methods."""
+    found: Any = sys.modules.get(cls.__module__)
+    for name in cls.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is cls or not any(type(member) is FunctionType for member in vars(cls).values())
+
+
+def _members(owner: type | ModuleType) -> dict[str, Any]:
+    return {name: member for name, member in sorted(vars(owner).items()) if name not in _PLUMBING}
 
 
 def _unordered(items: set[Any] | frozenset[Any]) -> Sequence[Any]:
-    return sorted(items, key=lambda item: repr(item) if type(item) in _ATOMS else fingerprint(item))
+    ordered = sorted(items, key=lambda item: repr(item) if type(item) in _ATOMS else _rank(item))
+    return [type(items), ordered]
+
+
+def _rank(item: Any) -> str:
+    """Order a set's members by what they reach, short of further sets, which may lead back."""
+    shallow: dict[type, Reader] = dict.fromkeys([set, frozenset], lambda inner: [len(inner)])
+    return digest_tokens(token for _, token in walk(item, shallow, skip_opaque=True))
+
+
+def _stream(stream: io.IOBase) -> Sequence[Any]:
+    if isinstance(stream, io.StringIO | io.BytesIO):
+        return [stream.getvalue(), stream.tell()]
+    if not stream.closed and stream.readable():
+        raise Opaque(f"the open file {getattr(stream, 'name', '')} cannot be read")
+    return []
+
+
+def _refuse(part: _Unreadable) -> NoReturn:
+    raise Opaque(part.reason)
 
 
 readers.update(
     {
+        _Unreadable: _refuse,
         FunctionType: _function,
         CodeType: _code,
         type: _class,
         set: _unordered,
         frozenset: _unordered,
-        ModuleType: lambda module: [module.__name__],
+        ModuleType: _module,
+        GetSetDescriptorType: lambda accessor: [accessor.__name__],
+        ModuleView: lambda view: view,
+        MappingProxyType: lambda view: [dict(view)],
         MethodType: lambda method: [method.__func__, method.__self__],
         staticmethod: lambda method: [method.__func__],
         classmethod: lambda method: [method.__func__],
         property: lambda accessor: [accessor.fget, accessor.fset],
         functools.cached_property: lambda accessor: [accessor.func],
         type(functools.cache(len)): lambda cached: [cached.__wrapped__],
+        np.vectorize: lambda loop: [loop.pyfunc, loop.otypes, loop.excluded, loop.signature],
+        weakref.ref: lambda reference: [reference()],
+        type(threading.Lock()): lambda _: [],
+        type(threading.RLock()): lambda _: [],
+        io.IOBase.__base__: _stream,  # type: ignore[dict-item]
     }
 )

@@ -154,7 +154,7 @@ def _tidy(values: np.ndarray, span: Real | Int) -> list[float]:
 
 
 def _quantile_axis(name: str, distribution: Any, max_resolution: int) -> Axis:
-    if not hasattr(distribution, "dist") and getattr(distribution, "numargs", 0):
+    if not hasattr(distribution, "dist") and getattr(distribution, "numargs", None):
         raise TypeError(f"The distribution for {name!r} needs its arguments, as in uniform(0, 1).")
     low, high = distribution.support()
     if math.isnan(low):
@@ -180,7 +180,7 @@ def _list_axis(name: str, given: Any) -> Axis:
             f"Parameter array for {name!r} should be one-dimensional, got: {given!r} with shape "
             f"{given.shape}. To try its rows, pass list(array)."
         )
-    if isinstance(given, str) or not (isinstance(given, Sequence) or getattr(given, "ndim", 0)):
+    if isinstance(given, str) or not (isinstance(given, Sequence) or getattr(given, "ndim", None)):
         raise TypeError(
             f"Parameter grid for parameter {name!r} needs to be a list or a numpy array, but got "
             f"{given!r} (of type {type(given).__name__}) instead. Single values need to be wrapped "

@@ -2,29 +2,76 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from skhpo.strategies.lattice import Grid
+from skhpo.strategies.axis import Axis
+from skhpo.strategies.lattice import Lattice
+from skhpo.trial import Node
 
 _MAX_CHOICE_COLUMNS = 32
 
 
 class Coordinates:
-    """Places one grid's nodes in a space where each variable spans a distance of about 1."""
+    """Places a lattice's nodes in a space where each variable spans a distance of about 1.
 
-    def __init__(self, grid: Grid) -> None:
-        self.axes = list(grid.values())
-        self._tables = [_place(axis.positions, len(axis)) for axis in self.axes]
-        self.owners = np.repeat(np.arange(len(grid)), [table.shape[1] for table in self._tables])
-        """The variable that each column belongs to."""
+    Many nodes travel as a *block*: an integer array whose rows hold a grid's number, then the
+    node's indices, padded with zeros. In a union, the grid is one more unordered variable.
+    """
 
-    def __call__(self, indices: Any) -> np.ndarray:
-        """Give a point for each row of node indices."""
-        rows = np.asarray(indices, dtype=int).reshape(len(indices), len(self.axes))
-        columns = [table[rows[:, i]] for i, table in enumerate(self._tables)]
-        return np.hstack([np.empty((len(rows), 0)), *columns])
+    def __init__(self, lattice: Lattice) -> None:
+        self.axes = [list(grid.values()) for grid in lattice.grids]
+        self.width = 1 + max(map(len, self.axes))
+        # A variable that several grids share has one place, so that they learn from each other.
+        slots: dict[object, int] = {}
+        self._tables = [_place(np.empty(0), len(self.axes))] if len(self.axes) > 1 else []
+        self.is_ordered = [False] * len(self._tables)
+        """For each variable that varies, whether it has nodes between its ends."""
+        self.variables: list[dict[int, int]] = []
+        """For each grid, the variable behind each column of a block that varies."""
+        for grid in lattice.grids:
+            self.variables.append({})
+            for column, (name, axis) in enumerate(grid.items(), start=1):
+                if len(axis) > 1:
+                    key = name, _signature(axis)
+                    if key not in slots:
+                        slots[key] = len(self._tables)
+                        self._tables.append(_place(axis.positions, len(axis)))
+                        self.is_ordered.append(axis.n_ordered > 2)
+                    self.variables[-1][column] = slots[key]
+        widths = [table.shape[1] for table in self._tables]
+        self._starts = np.cumsum([0, *widths]).tolist()
+        self.owners = np.repeat(np.arange(len(widths)), widths)
+        """The variable that each column of a point belongs to."""
+        self.middle = np.concatenate([np.empty(0), *(t.mean(axis=0) for t in self._tables)])
+
+    def block(self, nodes: Sequence[Node]) -> np.ndarray:
+        rows = [(grid, *indices, *[0] * (self.width - 1 - len(indices))) for grid, indices in nodes]
+        return np.array(rows, dtype=int).reshape(len(rows), self.width)
+
+    def node(self, row: Sequence[int]) -> Node:
+        return Node(row[0], tuple(row[1 : 1 + len(self.axes[row[0]])]))
+
+    def points(self, block: np.ndarray) -> np.ndarray:
+        points = np.tile(self.middle, (len(block), 1))
+        for grid, rows in self.by_grid(block):
+            variables = self.variables[grid] | ({0: 0} if len(self.axes) > 1 else {})
+            for column, variable in variables.items():
+                columns = slice(self._starts[variable], self._starts[variable + 1])
+                points[rows, columns] = self._tables[variable][block[rows, column]]
+        return points
+
+    def by_grid(self, block: np.ndarray) -> list[tuple[int, np.ndarray | slice]]:
+        """Give each grid that occurs in `block`, with its rows."""
+        if len(self.axes) == 1:
+            return [(0, slice(None))]
+        return [(g, np.flatnonzero(block[:, 0] == g)) for g in np.unique(block[:, 0]).tolist()]
+
+
+def _signature(axis: Axis) -> tuple[object, ...]:
+    ends = [axis.values[i] for i in (0, axis.n_ordered // 2, axis.n_ordered - 1)]
+    return len(axis), axis.n_ordered, *(ends if axis.n_ordered else ())
 
 
 def _place(positions: np.ndarray, size: int) -> np.ndarray:
@@ -32,8 +79,8 @@ def _place(positions: np.ndarray, size: int) -> np.ndarray:
     n_choices = size - len(positions)
     if not n_choices:
         return positions[:, None]
-    if size <= 2:
-        return np.arange(size, dtype=float)[:, None]
+    if size == 2:
+        return np.array([[0.0], [1.0]])
     if n_choices <= _MAX_CHOICE_COLUMNS:
         choices = np.eye(n_choices)
     else:  # random directions are nearly at right angles, and take less room
@@ -42,6 +89,7 @@ def _place(positions: np.ndarray, size: int) -> np.ndarray:
     if not len(positions):
         return choices / np.sqrt(2)
     table = np.zeros((size, 1 + choices.shape[1]))
-    table[: len(positions), 0] = positions - 0.5
+    table[:, 0] = 0.5
+    table[: len(positions), 0] = positions
     table[len(positions) :, 1:] = choices / np.sqrt(2)
     return table

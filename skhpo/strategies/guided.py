@@ -2,19 +2,185 @@
 
 from __future__ import annotations
 
-from skhpo.stop import NoImprovement
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import ndtr
+
+from skhpo.strategies.base import Strategy
+from skhpo.strategies.convergence import Convergence
+from skhpo.strategies.coordinates import Coordinates
+from skhpo.strategies.evidence import Evidence, Warp, thin
 from skhpo.strategies.lattice import Lattice
-from skhpo.strategies.uniform import Uniform
-from skhpo.trial import Trial
+from skhpo.strategies.levels import Levels
+from skhpo.strategies.moves import Moves
+from skhpo.trial import Candidate, Node, Trial
+
+if TYPE_CHECKING:
+    from skhpo.strategies.surrogate import Surrogate
+
+_NEAR, _FAR = 200, 150  # nodes to choose from: around the best trials, and anywhere
+_MOST_TO_FIT = 300
+_MOST_TO_TUNE = 120
+_RETUNE_GROWTH = 1.25
+_MOST_OPENING = 8
+_PULL_TO_MIDDLE = 15  # it counts for about as much as this many trials
 
 
-class Guided(Uniform):
+class Guided(Strategy):
+    """Take the node where a surrogate of the scores expects the greatest improvement."""
+
     def __init__(self, lattice: Lattice, seed: int) -> None:
-        super().__init__(lattice, seed)
-        self._trials: list[Trial] = []
+        super().__init__(lattice)
+        self._rng = np.random.default_rng(seed)
+        self._coordinates = Coordinates(lattice)
+        self._moves = Moves(self._coordinates, self._rng)
+        self._evidence = Evidence(self._coordinates)
+        self._convergence = Convergence(lattice, self._evidence)
+        self._levels = Levels(lattice, seed)
+        self._reserve: list[Node] = []
+        self._pending: dict[Node, None] = {}
+        self._asked: set[Node] = set()
+        self._has_head_start = False
+        self._next_tuning = 0.0
+        self._n_variables = max(map(len, self._coordinates.variables))
+        self._n_opening = min(3 + 2 * self._n_variables, _MOST_OPENING) + len(lattice.grids) - 1
+
+    def ask(self) -> Candidate | None:
+        while len(self.visited) < self.lattice.size:
+            is_opening = len(self.visited) < (4 if self._has_head_start else self._n_opening)
+            scores = self._evidence.scores()
+            if is_opening or len(scores) < 2 or not np.isfinite(scores).any():
+                ranked = self._spread_out()
+            else:
+                ranked = self._most_promising(scores)
+            nodes = map(self._coordinates.node, ranked.tolist())
+            if candidate := next(filter(None, map(self.take, nodes)), None):
+                self._asked.add(candidate.node)
+                return candidate
+            if not self._refill():
+                self._levels.report(found_any=bool(self.visited))
+                break
+        return None
+
+    def claim(self, candidate: Candidate) -> bool:
+        if is_new := super().claim(candidate):
+            self._pending[candidate.node] = None
+        return is_new
 
     def tell(self, trial: Trial) -> None:
-        self._trials.append(trial)
+        self.visited.add(trial.node)
+        self._pending.pop(trial.node, None)
+        self._evidence.tell(trial)
+        self._convergence.tell(trial)
+        leader = self._evidence.standings.leader
+        if trial.status == "complete" and len(leader) and trial.score >= leader.mean():
+            self._has_head_start = trial.node not in self._asked
 
     def converged(self) -> bool:
-        return NoImprovement(30)(self._trials)
+        return self._convergence.is_reached(n_running=len(self._pending))
+
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        from skhpo.strategies.surrogate import Surrogate  # slow to import
+
+        return Surrogate(self._coordinates)
+
+    def _spread_out(self) -> np.ndarray:
+        """Rank the centres first, then nodes far from the visited ones.
+
+        The ends of a range are seldom good, and an early good leader makes racing cheap.
+        """
+        margin = 1 / 8 if len(self.visited) < 2 * self._n_opening else 0
+        block = self._admitted(self._moves.anywhere(32, self._coarse_level(), margin))
+        known = np.vstack([self._evidence.block[-_MOST_TO_FIT:], self._pending_block()])
+        if len(known):
+            points = self._coordinates.points
+            block = block[np.argsort(-cdist(points(block), points(known)).min(axis=1))]
+        return np.vstack([self._moves.centres(), block])
+
+    def _most_promising(self, scores: np.ndarray) -> np.ndarray:
+        warped = Warp(scores)(scores)
+        self._learn(warped)
+        # Complete trials win ties: a raced-out one is never estimated above the leader.
+        order = np.lexsort([self._evidence.doubts(), -warped])
+        ranks = np.minimum(self._rng.geometric(0.5, _NEAR), len(order)) - 1
+        near = self._moves.around(self._evidence.block[order[ranks]], self._surrogate.lengths)
+        block = self._admitted(np.vstack([near, self._moves.anywhere(_FAR, self._coarse_level())]))
+        gains = self._gains(block, warped.max()) * self._chances(block, scores)
+        if len(block) and self.lattice.size > 10 * (_NEAR + _FAR):
+            anchors = np.repeat(block[np.argsort(-gains)[:4]], _FAR // 4, axis=0)
+            finer = self._admitted(self._moves.around(anchors, self._surrogate.lengths))
+            more = self._gains(finer, warped.max()) * self._chances(finer, scores)
+            block, gains = np.vstack([block, finer]), np.r_[gains, more]
+        return block[np.argsort(-gains, kind="stable")]
+
+    def _learn(self, warped: np.ndarray) -> None:
+        evidence, surrogate, doubts = self._evidence, self._surrogate, self._evidence.doubts()
+
+        def subset(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            rows = thin(warped, size, self._rng)
+            return self._coordinates.points(evidence.block[rows]), doubts[rows], warped[rows]
+
+        if len(evidence) >= self._next_tuning:
+            self._next_tuning = len(evidence) * _RETUNE_GROWTH
+            surrogate.fit(*subset(_MOST_TO_TUNE), tune=True)
+        points, doubts, known = subset(_MOST_TO_FIT)
+        surrogate.fit(points, doubts, known)
+        if self._pending:
+            # Believing the forecast for running candidates keeps the next one away from them.
+            running = self._coordinates.points(self._pending_block())
+            believed = np.minimum(surrogate.predict(running), warped.max())
+            surrogate.fit(
+                np.vstack([points, running]), np.r_[doubts, 0 * believed], np.r_[known, believed]
+            )
+
+    def _gains(self, block: np.ndarray, best: float) -> np.ndarray:
+        """Give the expected improvement, with a preference for the middle that fades."""
+        if not len(block):
+            return np.empty(0)
+        points = self._coordinates.points(block)
+        mean, deviation = self._surrogate.predict(points, return_std=True)
+        deviation = np.maximum(deviation, 1e-9)
+        lead = (mean - best) / deviation
+        gains = deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / math.sqrt(2 * math.pi))
+        ordered = np.array(self._coordinates.is_ordered)[self._coordinates.owners]
+        offsets = ((points - self._coordinates.middle)[:, ordered] ** 2).sum(axis=1)
+        return gains * np.exp(-_PULL_TO_MIDDLE * offsets / len(self._evidence))
+
+    def _chances(self, block: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Guess from the nearest trials how likely each node is not to fail."""
+        works = scores[-_MOST_TO_FIT:] > -np.inf
+        if works.all():
+            return np.ones(len(block))
+        points, scale = self._coordinates.points, self._surrogate.lengths[self._coordinates.owners]
+        tried = points(self._evidence.block[-_MOST_TO_FIT:])
+        weights = (cdist(points(block) / scale, tried / scale) + 1e-9) ** -6
+        return (weights @ works / weights.sum(axis=1)) ** 2
+
+    def _admitted(self, block: np.ndarray) -> np.ndarray:
+        """Add the reserve to `block`, and keep the nodes that are new."""
+        nodes = dict.fromkeys(map(self._coordinates.node, block.tolist()))
+        if self.lattice.unused is not None:  # the surrogate knows each node by one name only
+            nodes = {c.node: None for c in map(self.lattice.candidate, nodes) if c is not None}
+        self._reserve = [node for node in self._reserve if node not in self.visited]
+        if self._reserve:
+            picks = self._rng.permutation(len(self._reserve))[:_FAR]
+            nodes |= dict.fromkeys(self._reserve[pick] for pick in picks)
+        return self._coordinates.block([node for node in nodes if node not in self.visited])
+
+    def _refill(self) -> bool:
+        """Find new nodes by walking the levels, for when random draws miss those that are left."""
+        while not self._reserve and (batch := self._levels.next_batch()):
+            self._reserve = [c.node for c in batch if c.node not in self.visited]
+        return bool(self._reserve)
+
+    def _pending_block(self) -> np.ndarray:
+        return self._coordinates.block(list(self._pending)[-_MOST_TO_FIT:])
+
+    def _coarse_level(self) -> int:
+        """Halve the step everywhere once the trials could have filled the level before."""
+        return max(4, 2 + int(math.log2(len(self.visited) + 1) / max(self._n_variables, 1)))

@@ -23,35 +23,47 @@ MAX_BARREN_NODES = 100_000
 _ALWAYS_FINISHED = 300_000
 
 
-def batches(lattice: Lattice, seed: int) -> Iterator[list[Candidate]]:
-    """Yield every admitted node once, coarse levels first, and shuffled within a level."""
-    rng = random.Random(int(seed))
-    depth = max((int(a.levels.max()) for grid in lattice.grids for a in grid.values()), default=0)
-    queue = deque(_union_level(lattice, level, rng) for level in range(depth + 1))
-    patience = math.inf if lattice.size <= _ALWAYS_FINISHED else MAX_BARREN_NODES
-    seen: set[Node] = set()
-    barren, ruled_out = 0, False
-    while queue and barren * BATCH < patience:
-        nodes = list(itertools.islice(queue[0], BATCH))
-        admitted = list(filter(None, map(lattice.candidate, nodes)))
-        if new := {c.node: c for c in admitted if c.node not in seen}:
-            barren, ruled_out = 0, False
-            seen.update(new)
-            yield list(new.values())
-        else:
-            barren, ruled_out = barren + 1, ruled_out or len(admitted) < len(nodes)
-        if len(nodes) < BATCH:
-            queue.popleft()
-        elif barren and barren % _BARREN_BATCHES == 0 and patience < math.inf:
-            queue.rotate(-1)
-    if queue and ruled_out:
-        message = (
-            f"The constraint allowed no new node among {MAX_BARREN_NODES:,} drawn from the space. "
-            "Loosen it, or narrow the ranges to the region that it allows."
-        )
-        if not seen:
-            raise ValueError(message)
-        warnings.warn(f"The search ends early. {message}", stacklevel=2)
+class Levels:
+    """Gives every admitted node once: coarse levels first, and shuffled within a level."""
+
+    def __init__(self, lattice: Lattice, seed: int) -> None:
+        self._lattice = lattice
+        rng = random.Random(int(seed))
+        axes = [axis for grid in lattice.grids for axis in grid.values()]
+        depth = max((int(axis.levels.max()) for axis in axes), default=0)
+        self._queue = deque(_union_level(lattice, level, rng) for level in range(depth + 1))
+        self._patience = math.inf if lattice.size <= _ALWAYS_FINISHED else MAX_BARREN_NODES
+        self._seen: set[Node] = set()
+        self._barren = 0
+        self._ruled_out = False
+
+    def next_batch(self) -> list[Candidate]:
+        """Give more nodes, or none when there are no more to be found."""
+        while self._queue and self._barren * BATCH < self._patience:
+            nodes = list(itertools.islice(self._queue[0], BATCH))
+            if len(nodes) < BATCH:
+                self._queue.popleft()
+            admitted = list(filter(None, map(self._lattice.candidate, nodes)))
+            if new := {c.node: c for c in admitted if c.node not in self._seen}:
+                self._barren, self._ruled_out = 0, False
+                self._seen.update(new)
+                return list(new.values())
+            self._barren += 1
+            self._ruled_out |= len(admitted) < len(nodes)
+            if self._barren % _BARREN_BATCHES == 0 and self._patience < math.inf:
+                self._queue.rotate(-1)
+        return []
+
+    def report(self, found_any: bool) -> None:
+        """Tell the user if the batches ran out because the constraint is too tight to search."""
+        if self._queue and self._ruled_out:
+            message = (
+                f"The constraint allowed no new node among {MAX_BARREN_NODES:,} drawn from the "
+                "space. Loosen it, or narrow the ranges to the region that it allows."
+            )
+            if not found_any:
+                raise ValueError(message)
+            warnings.warn(f"The search ends early. {message}", stacklevel=2)
 
 
 def _union_level(lattice: Lattice, level: int, rng: random.Random) -> Iterator[Node]:

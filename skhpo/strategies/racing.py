@@ -1,13 +1,15 @@
-"""Give up on a candidate whose first folds show that it will not win."""
+"""Give up on a candidate whose first folds show that it is unlikely to win."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
+from skhpo.strategies.standings import Standings
 from skhpo.trial import Trial
+
+_FIRST_LOOK = 0.2  # the share of the folds at which dropping a candidate is easiest
 
 
 @dataclass(frozen=True)
@@ -16,29 +18,56 @@ class Race:
 
     order: tuple[int, ...]
     """Every fold, in the order in which to run them."""
-    leader: Mapping[int, float]
+    best: float
+    """The leader's mean."""
+    ease: tuple[float, ...]
+    """How far above their mean good candidates score on each fold."""
+    noise: float
+    """The standard deviation of one fold's score, once its ease is taken out."""
+    caution: float
+    """The least number of standard errors by which a dropped candidate trails."""
 
     def is_lost(self, scores: Mapping[int, float]) -> bool:
         """Say whether to skip the rest. Never true unless the mean is below the leader's."""
-        gap = np.mean([self.leader[fold] - score for fold, score in scores.items()])
-        noise = np.std(list(self.leader.values())) / np.sqrt(len(scores))
-        below = np.mean(list(scores.values())) < np.mean(list(self.leader.values()))
-        return bool(below and gap > noise)
+        n_run, n_folds = len(scores), len(self.order)
+        mean = sum(scores.values()) / n_run
+        if not mean < self.best or math.isclose(mean, self.best, rel_tol=1e-12):
+            return False
+        gap = self.best - mean + sum(self.ease[fold] for fold in scores) / n_run
+        error = self.noise * math.sqrt(1 / n_run - 1 / n_folds)
+        # Before the first look little is known; after it, ever less is left to save.
+        lateness = math.log(n_run / n_folds / _FIRST_LOOK)
+        return gap > (self.caution + max(-lateness, lateness / 2)) * error
 
 
 class Racer:
     """Follows the finished trials and sets the bar for the running ones."""
 
     def __init__(self) -> None:
-        self._leader: Trial | None = None
+        self._standings = Standings()
+        self._n_trials = 0
+        self._race: Race | None = None
 
     def tell(self, trial: Trial) -> None:
-        if trial.status == "complete" and (not self._leader or trial.score > self._leader.score):
-            self._leader = trial
+        self._standings.tell(trial)
+        self._n_trials += 1
+        self._race = None
 
     def race(self) -> Race | None:
         """Give the current bar, or `None` while there is no leader."""
-        if self._leader is None:
-            return None
-        scores = self._leader.scores
-        return Race(tuple(sorted(scores, key=scores.__getitem__)), scores)
+        standings, n_folds = self._standings, len(self._standings.leader)
+        if self._race is None and n_folds > 1:
+            self._race = Race(
+                # If one fold always came first, the search would tune to that fold.
+                order=tuple((self._n_trials + step) % n_folds for step in range(n_folds)),
+                best=float(standings.leader.mean()),
+                ease=tuple(standings.ease.tolist()),
+                noise=standings.noise(),
+                caution=_caution(self._n_trials, n_folds),
+            )
+        return self._race
+
+
+def _caution(n_trials: int, n_folds: int) -> float:
+    """Grow with the trials, as rivals get closer, and with the folds, as each is another chance."""
+    return 0.5 + 0.25 * math.log(max(n_trials / 25, 1) * max(n_folds * _FIRST_LOOK, 1))

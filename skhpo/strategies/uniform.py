@@ -10,11 +10,10 @@ from scipy.spatial.distance import cdist
 from skhpo.strategies.base import Strategy
 from skhpo.strategies.coordinates import Coordinates
 from skhpo.strategies.lattice import Lattice
-from skhpo.strategies.levels import batches
-from skhpo.trial import Candidate
+from skhpo.strategies.levels import Levels
+from skhpo.trial import Candidate, Node
 
-_MEMORY = 4096  # visited nodes per grid to keep away from; it bounds the cost per candidate
-_FAR = 1e9
+_MEMORY = 4096  # visited nodes to keep away from; it bounds the cost per candidate
 
 
 class Uniform(Strategy):
@@ -22,9 +21,9 @@ class Uniform(Strategy):
 
     def __init__(self, lattice: Lattice, seed: int) -> None:
         super().__init__(lattice)
-        self._batches = batches(lattice, seed)
-        self._coordinates = [Coordinates(grid) for grid in lattice.grids]
-        self._recent: list[deque[tuple[int, ...]]] = [deque(maxlen=_MEMORY) for _ in lattice.grids]
+        self._levels = Levels(lattice, seed)
+        self._coordinates = Coordinates(lattice)
+        self._recent: deque[Node] = deque(maxlen=_MEMORY)
         self._load([])
 
     def ask(self) -> Candidate | None:
@@ -34,29 +33,26 @@ class Uniform(Strategy):
                 self._room[farthest] = -1
                 if self.claim(self._batch[farthest]):
                     return self._batch[farthest]
-            if (batch := next(self._batches, None)) is None:
+            self._load(self._levels.next_batch())
+            if not self._batch:
+                self._levels.report(found_any=bool(self.visited))
                 return None
-            self._load(batch)
 
     def claim(self, candidate: Candidate) -> bool:
         if is_new := super().claim(candidate):
-            grid, indices = candidate.node
-            self._recent[grid].append(indices)
-            self._keep_away(grid, [indices])
+            self._recent.append(candidate.node)
+            self._keep_away([candidate.node])
         return is_new
 
     def _load(self, batch: list[Candidate]) -> None:
         self._batch = batch
-        self._room = np.full(len(batch), _FAR)
-        self._points = {}
-        grids = np.array([candidate.node.grid for candidate in batch])
-        for grid in set(grids.tolist()):
-            rows = np.flatnonzero(grids == grid)
-            self._points[grid] = rows, self._coordinates[grid]([batch[r].node[1] for r in rows])
-            self._keep_away(grid, list(self._recent[grid]))
+        self._points = self._place([candidate.node for candidate in batch])
+        self._room = np.full(len(batch), np.inf)
+        self._keep_away(list(self._recent))
 
-    def _keep_away(self, grid: int, visited: list[tuple[int, ...]]) -> None:
-        if visited and grid in self._points:
-            rows, points = self._points[grid]
-            distances = cdist(self._coordinates[grid](visited), points).min(axis=0)
-            self._room[rows] = np.minimum(self._room[rows], distances.round(9))
+    def _keep_away(self, visited: list[Node]) -> None:
+        distances = cdist(self._place(visited), self._points).min(axis=0, initial=np.inf)
+        self._room = np.minimum(self._room, distances.round(9))
+
+    def _place(self, nodes: list[Node]) -> np.ndarray:
+        return self._coordinates.points(self._coordinates.block(nodes))

@@ -1,0 +1,81 @@
+"""Compare trials that ran different folds."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from skhpo.trial import Trial
+
+LARGEST = 1e150  # so that squares stay finite
+_KEPT = 10
+_DECAY = 0.88
+_PRIOR_SHARE = 0.25  # of the variance between the leader's folds, taken as noise until it is seen
+_PRIOR_WEIGHT = 2
+
+
+class Standings:
+    """Learns from the best trials how easy each fold is, and how much good candidates vary on it.
+
+    A fold's ease is common to all candidates, so taking it out leaves the differences on shared
+    folds. Several trials tell it better than the leader alone, who was partly lucky.
+    """
+
+    def __init__(self) -> None:
+        self.leader = np.empty(0)
+        """The fold scores of the best complete trial."""
+        self.ease = np.empty(0)
+        """How far above their mean good candidates score on each fold."""
+        self._complete: list[np.ndarray] = []
+        self._partial: list[np.ndarray] = []
+
+    def tell(self, trial: Trial) -> None:
+        if not all(abs(score) < LARGEST for score in trial.scores.values()):
+            return
+        if trial.status == "complete":
+            self._complete.append(np.array(list(trial.scores.values())))
+            self._complete = sorted(self._complete, key=lambda row: -row.mean())[:_KEPT]
+            rows = np.array(self._complete)
+            self.leader = rows[0]
+            weights = self._likeness(rows) * _DECAY ** np.arange(len(rows))
+            self.ease = weights @ (rows - rows.mean(axis=1, keepdims=True)) / weights.sum()
+        elif len(trial.scores) > 1 and len(self.leader):
+            self._partial.append(self.row(trial))
+            self._partial = self._best(self._partial)
+
+    def row(self, trial: Trial) -> np.ndarray:
+        """Give a trial's score on every fold, with NaN for those that did not run."""
+        row = np.full(len(self.leader), np.nan)
+        row[list(trial.scores)] = list(trial.scores.values())
+        return row
+
+    def means(self, rows: np.ndarray) -> np.ndarray:
+        """Estimate each row's mean over all folds. None is put above the leader."""
+        ran = ~np.isnan(rows)
+        means = np.where(ran, rows - self.ease, 0).sum(axis=1) / ran.sum(axis=1)
+        return np.minimum(means, self.leader.mean())
+
+    def noise(self) -> float:
+        """Estimate how much a good candidate's gap to the leader varies from fold to fold."""
+        prior = _PRIOR_SHARE * self.leader.var(ddof=1)
+        # The leader's twins, from variables that change nothing, would hide the noise.
+        rivals = [r for r in self._complete + self._partial if np.nanmax(abs(r - self.leader)) > 0]
+        if not rivals:
+            return math.sqrt(prior)
+        rows = np.array(self._best(rivals))
+        variances = np.nanvar(rows - self.leader, axis=1, ddof=1)
+        freedom = self._likeness(rows) * ((~np.isnan(rows)).sum(axis=1) - 1)
+        if freedom.sum() >= 2 * _PRIOR_WEIGHT:  # enough to tell unequal folds from noisy ones
+            prior = min(prior, 4 * variances.max())
+        squares = _PRIOR_WEIGHT * prior + freedom @ variances
+        return math.sqrt(squares / (_PRIOR_WEIGHT + freedom.sum()))
+
+    def _best(self, rows: list[np.ndarray]) -> list[np.ndarray]:
+        return [rows[i] for i in np.argsort(-self.means(np.array(rows)), kind="stable")[:_KEPT]]
+
+    def _likeness(self, rows: np.ndarray) -> np.ndarray:
+        """Discount trials far below the leader: a model that diverged says little about folds."""
+        gaps = abs(np.nanmean(rows - self.leader, axis=1))
+        reach = 3 * self.leader.std() or gaps[gaps > 0].min(initial=math.inf)
+        return 1 / (1 + np.minimum(gaps / reach, 1e50) ** 4)

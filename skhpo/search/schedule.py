@@ -5,12 +5,14 @@ Nothing here may depend on measured time: the same arguments must give the same 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from joblib._utils import eval_expr
 
 _JOBS_PER_WORKER_AT_MOST = 16
+_MANY_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,14 @@ class Schedule:
         plenty_follow = trials_left >= 2 * self.workers
         if self.workers == 1 or (plenty_follow and (self.keep_together or not racing)):
             return [tuple(folds)]
-        return [(folds[0],)] if racing else [(fold,) for fold in folds]
+        return [(fold,) for fold in folds[: self._stride(n_done, trials_left) if racing else None]]
+
+    def _stride(self, n_done: int, trials_left: float) -> int:
+        """Give the number of folds to run side by side before the race is looked at again."""
+        # Each look waits for a whole window, and the strategy would hear last of the best.
+        for_survivor = n_done + 1 if self.workers >= _MANY_WORKERS else 1
+        for_idle_workers = math.ceil(self.workers / (min(trials_left, self.workers) + 1))
+        return max(for_survivor, for_idle_workers)
 
 
 def _window(workers: int, pre_dispatch: int | str) -> int:

@@ -1,0 +1,125 @@
+import math
+
+import numpy as np
+import pytest
+
+from skhpo.space import Real
+from skhpo.strategies.guided import Guided
+from skhpo.strategies.lattice import Lattice
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+SQUARE = {"x": Real(0, 1), "y": Real(0, 1)}
+
+
+def bowl(x, y, **_):
+    return -math.hypot(x - 0.81, y - 0.23)
+
+
+def boundary(x, y):
+    return -math.hypot(x - 1, y - 0.3)
+
+
+def plateau(x, y):
+    return max(bowl(x, y), -0.2)
+
+
+def two_basins(x, y):
+    return max(bowl(x, y), -0.1 - 0.3 * math.hypot(x - 0.3, y - 0.7))
+
+
+def failing(x, y):
+    return math.nan if x < 0.6 or y > 0.5 else bowl(x, y)
+
+
+def diverging(x, y):
+    return -math.inf if x < 0.2 else -1e30 if y > 0.6 else bowl(x, y)
+
+
+def best(trials):
+    return max((t for t in trials if t.status == "complete"), key=lambda trial: trial.score)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("function", [bowl, boundary, plateau, two_basins, failing, diverging])
+def test_it_converges_on_the_optimum(function, seed, drive):
+    trials = drive(Guided(Lattice(SQUARE), seed), function, 200, auto_stop=True)
+    assert len(trials) < 200
+    assert best(trials).score > -0.01
+
+
+def test_irrelevant_variables_do_not_hide_the_optimum(drive):
+    space = SQUARE | {f"idle{i}": Real(0, 1) for i in range(6)} | {"mode": ["a", "b", "c"]}
+    assert best(drive(Guided(Lattice(space), 0), bowl, 60)).score > -0.02
+
+
+def test_noisy_folds_are_raced_to_the_optimum_in_few_fits(drive):
+    rng = np.random.default_rng(0)
+    lattice = Lattice(SQUARE)
+    trials = drive(
+        Guided(lattice, 0), lambda x, y: bowl(x, y) + rng.normal(0, 0.03, 5), 50, racing=True
+    )
+    assert bowl(**best(trials).params) > -0.05
+    assert sum(len(trial.folds) for trial in trials) < 130
+
+
+def test_a_failing_region_is_avoided(drive):
+    trials = drive(Guided(Lattice(SQUARE), 0), failing, 50)
+    assert sum(trial.status == "failed" for trial in trials[20:]) < 12  # 24 at random
+
+
+def test_the_best_grid_of_a_union_gets_most_trials(drive):
+    lattice = Lattice([{"z": Real(0, 1)}, {}, SQUARE | {"kind": ["good"]}, SQUARE])
+    trials = drive(Guided(lattice, 0), lambda **p: bowl(**p) if "kind" in p else -0.3, 50)
+    assert {trial.node.grid for trial in trials[:4]} == {0, 1, 2, 3}
+    assert best(trials).score > -0.02
+
+
+def test_a_choice_among_numbers_can_win(drive):
+    lattice = Lattice({"depth": [*range(1, 30), None], "x": Real(0, 1)})
+    trials = drive(Guided(lattice, 0), lambda depth, x: (depth or 35) / 30 - abs(x - 0.3), 30)
+    assert best(trials).params["depth"] is None
+
+
+def test_an_optimum_on_the_edge_of_a_constraint_is_found(drive):
+    lattice = Lattice(SQUARE, constraint=lambda p: p["x"] + p["y"] <= 0.7)
+    trials = drive(Guided(lattice, 0), lambda x, y: x * y, 40)
+    assert best(trials).score > 0.98 * 0.35**2
+
+
+def test_many_candidates_at_once_keep_the_guidance(drive):
+    assert best(drive(Guided(Lattice(SQUARE), 0), bowl, 64, width=8)).score > -0.02
+
+
+def test_the_unit_of_the_score_does_not_matter(drive):
+    small, large = (
+        [t.node for t in drive(Guided(Lattice(SQUARE), 0), lambda x, y, k=k: k * bowl(x, y), 25)]
+        for k in (2.0**-40, 2.0**40)
+    )
+    assert small == large
+
+
+def test_a_good_claimed_trial_is_exploited_early(drive, make_trial):
+    lattice = Lattice({f"x{i}": Real(0, 1) for i in range(5)})
+    strategy, own = Guided(lattice, 0), lattice.locate(dict.fromkeys(lattice.grids[0], 0.85))
+    strategy.claim(own)
+    strategy.tell(make_trial(0, own, -0.25))
+    trials = drive(strategy, lambda **p: -sum(abs(value - 0.9) for value in p.values()), 7)
+    assert best(trials).score > -0.7
+
+
+@pytest.mark.parametrize("score", [1.0, math.nan])
+def test_it_gives_up_where_nothing_differs(score, drive):
+    assert 30 <= len(drive(Guided(Lattice(SQUARE), 0), lambda **_: score, 99, auto_stop=True)) < 50
+
+
+def test_a_raced_search_spends_at_most_a_tenth_of_the_grids_fits(drive):
+    rng, lattice = np.random.default_rng(0), Lattice({name: range(4) for name in "abcd"})
+    trials = drive(Guided(lattice, 0), lambda **_: rng.normal(size=5), racing=True, auto_stop=True)
+    assert 100 < sum(len(trial.folds) for trial in trials) <= 256 * 5 / 10
+
+
+def test_every_choice_is_tried_before_it_converges(drive):
+    lattice = Lattice({"name": [f"model{i}" for i in range(70)]})
+    trials = drive(Guided(lattice, 0), lambda name: -int(name[5:]), auto_stop=True)
+    assert len(trials) == 70

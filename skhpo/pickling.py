@@ -7,13 +7,13 @@ recursion shallow however deep a model is.
 
 from __future__ import annotations
 
+import gc
 import io
 import pickle
-import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
-from types import FunctionType, ModuleType
+from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, Self, TypeVar
 
 import cloudpickle
@@ -25,7 +25,8 @@ class Recipe(NamedTuple):
     """How to take the instances of a class apart, and to mend them once all are rebuilt."""
 
     state: Callable[[Any], dict[str, Any]]
-    mend: Callable[[Any], None]
+    mend: Callable[[Any, Sequence[Any]], None]
+    """Takes one instance, and all that were rebuilt with it."""
 
 
 recipes: dict[type, Recipe] = {}
@@ -64,14 +65,17 @@ def loads(stream: bytes, buffers: Iterable[Any] = ()) -> Any:
 
 
 def deep_copy(obj: T) -> T:
-    """Copy `obj` within this process. Classes and top-level functions stay as they are."""
+    """Copy `obj` within this process. Classes, and functions that hold no part of it, are shared."""
     copier = _Copier(None)
     return _read(_CopyReader(copier.write(obj), copier.shared))  # type: ignore[no-any-return]
 
 
 def lookup(table: dict[type, T], obj: Any) -> T | None:
     """Find the entry for the nearest class of `obj`."""
-    return next((table[cls] for cls in type(obj).__mro__ if cls in table), None)
+    for cls in type(obj).__mro__:
+        if cls in table:
+            return table[cls]
+    return None
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -116,11 +120,23 @@ class _Copier(_Pickler):
         super().__init__(buffer_callback)
 
     def reducer_override(self, obj: Any) -> Any:
-        is_plain_function = isinstance(obj, FunctionType) and not obj.__closure__
+        is_plain_function = isinstance(obj, FunctionType) and not _holds_parts(obj)
         if obj is not _shared and (is_plain_function or isinstance(obj, type | ModuleType)):
             self.shared.append(obj)
             return _shared, (len(self.shared) - 1,)
         return super().reducer_override(obj)
+
+
+def _holds_parts(obj: Any, depth: int = 3) -> bool:
+    """Say whether a function closes over something that has a recipe, such as a layer."""
+    held: Iterable[Any]
+    if isinstance(obj, FunctionType):
+        held = gc.get_referents(*obj.__closure__ or ())
+    elif isinstance(obj, MethodType | list | tuple | dict):
+        held = gc.get_referents(obj)
+    else:
+        return lookup(recipes, obj) is not None
+    return depth > 0 and any(_holds_parts(part, depth - 1) for part in held)
 
 
 def _shared(place: int) -> Any:
@@ -133,7 +149,7 @@ class _CopyReader(pickle.Unpickler):
         self._shared = shared
 
     def find_class(self, module: str, name: str) -> Any:
-        if sys.modules.get(module) is sys.modules[__name__] and name == _shared.__name__:
+        if (module, name) == (__name__, _shared.__name__):
             return self._shared.__getitem__
         return super().find_class(module, name)
 
@@ -143,6 +159,7 @@ def _read(unpickler: pickle.Unpickler) -> Any:
     shells = list(iter(unpickler.load, None))
     for shell, state, _ in shells:
         vars(shell).update(state)
+    rebuilt = [shell for shell, _, _ in shells]
     for shell, _, mend in shells:
-        mend(shell)
+        mend(shell, rebuilt)
     return obj

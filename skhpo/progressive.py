@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
@@ -10,9 +11,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from skhpo.history.history import History
 from skhpo.search.base import SearchCV
 from skhpo.search.course import Course, plan_course
 from skhpo.search.cross_validation import CrossValidation
+from skhpo.search.memory import pass_on_lineage
 from skhpo.search.sklearn_internals import BaseSearchCV, StrOptions
 from skhpo.stop import Rule
 from skhpo.strategies.lattice import Lattice
@@ -51,6 +54,12 @@ class ProgressiveGridSearchCV(SearchCV):
         A range has at most ``2**max_resolution + 1`` nodes. Lists are never thinned.
     constraint : callable, optional
         ``constraint(params) -> bool``. Nodes for which it is false are never fitted.
+    history : str, path or History, optional
+        A file in which every fit is recorded as it ends. A rerun on the very same problem reads
+        its scores from there, so it resumes after a crash and continues with a larger budget.
+    warm_start : bool, "nearest" or "learned", default=False
+        Start from what similar experiments in `history` found: the best settings of the
+        "nearest" ones, or those that a model "learned" from all. `True` chooses between them.
     random_state : int or RandomState, optional
         Seeds the order of the search and Keras fits. Without it, every run is the same too.
 
@@ -65,6 +74,8 @@ class ProgressiveGridSearchCV(SearchCV):
         The fits that were run, the refit aside.
     n_reused_ : int
         The fits that were read from the history instead.
+    warm_start_report_ : WarmStartReport or None
+        Which experiments the warm start used, and why.
 
     Examples
     --------
@@ -104,6 +115,8 @@ class ProgressiveGridSearchCV(SearchCV):
         strategy: Literal["guided", "uniform"] = "guided",
         max_resolution: int = 10,
         constraint: Callable[[dict[str, Any]], bool] | None = None,
+        history: History | str | os.PathLike[str] | None = None,
+        warm_start: bool | Literal["nearest", "learned"] = False,
         random_state: Any = None,
     ) -> None:
         super().__init__(
@@ -125,6 +138,8 @@ class ProgressiveGridSearchCV(SearchCV):
         self.strategy = strategy
         self.max_resolution = max_resolution
         self.constraint = constraint
+        self.history = history
+        self.warm_start = warm_start
         self.random_state = random_state
 
     def _plan(
@@ -154,14 +169,19 @@ class ProgressiveGridSearchCV(SearchCV):
         from skhpo._keras.mending import mend
 
         twin = copy.copy(self)
-        twin.estimator, twin.param_grid = mend(self.estimator), mend(self.param_grid)
+        twin.estimator = mend(self.estimator)
         return twin
 
     def _needs_full_pickler(self) -> bool:
         return super()._needs_full_pickler() or self._holds_keras()
 
     def __sklearn_clone__(self) -> Self:
-        return BaseSearchCV.__sklearn_clone__(self._mended())  # type: ignore[no-any-return]
+        if (blank := self._mended()) is self:
+            return pass_on_lineage(self, BaseSearchCV.__sklearn_clone__(self))
+        blank.param_grid = {}  # Keras objects in it are shared, as only copies are trained
+        twin: Self = BaseSearchCV.__sklearn_clone__(blank)
+        twin.param_grid = copy.copy(self.param_grid)
+        return pass_on_lineage(self, twin)
 
     def __sklearn_tags__(self) -> Any:
         return BaseSearchCV.__sklearn_tags__(self._mended())

@@ -16,6 +16,7 @@ from skhpo.pickling import SelfPickling
 from skhpo.search.course import Course, draw_seed
 from skhpo.search.cross_validation import CrossValidation, Hooks, Problem, Split
 from skhpo.search.loop import run_search
+from skhpo.search.memory import HISTORY_CONSTRAINTS, remember
 from skhpo.search.outcome import Outcome, outcome_of
 from skhpo.search.progress import progress
 from skhpo.search.results import cv_results, metric_names, report_failures
@@ -43,6 +44,7 @@ LOOP_CONSTRAINTS: dict[str, list[Any]] = {
     "stop": [StrOptions({"auto"}), callable, None],
     "constraint": [callable, None],
     "random_state": ["random_state", np.random.Generator],
+    **HISTORY_CONSTRAINTS,
 }
 
 
@@ -79,6 +81,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         evaluator, course = self._plan(X, y, take_param_rows(X, params), seed)
         metric, sign = self._describe_metric(evaluator.problem)
         tally = self._open_tally(evaluator, course, metric, sign)
+        self.warm_start_report_ = remember(self, tally, evaluator, seed, metric, sign)
         context = self._begin_callbacks(evaluator, tally, params)
         self._forget_last_fit()
         try:
@@ -95,6 +98,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         rows = self._keep_results(tally, evaluator.problem, metric, sign)
         if self.refit or not self.multimetric_:
             self._finish(evaluator, rows[self._choose_best()], context)
+        evaluator.close()
         context.call_on_fit_task_end(estimator=self, X=X, y=y, metadata=_metadata(params))
         return self
 

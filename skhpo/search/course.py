@@ -35,7 +35,7 @@ def plan_course(lattice: Lattice, strategy: str, budget: Budget, seed: int, raci
         budget = replace(budget, stop=None)
     visits_all = budget.covers(lattice.size)
     if visits_all and budget.n_trials is None:
-        _check_finite(lattice)
+        check_finite(lattice)
     if strategy == "uniform":
         order: Strategy = Uniform(lattice, seed)
     else:
@@ -59,7 +59,7 @@ def _is_small(lattice: Lattice) -> bool:
     return not lattice.continuous and not any(itertools.islice(allowed, SMALL_GRID, None))
 
 
-def _check_finite(lattice: Lattice) -> None:
+def check_finite(lattice: Lattice) -> None:
     remedy = "Set n_trials, timeout or a stop rule, or leave stop='auto'"
     if lattice.continuous:
         raise ValueError(

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+import operator
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
+from skhpo.history.subject import Subject
+from skhpo.strategies.lattice import Lattice
 from skhpo.strategies.racing import Race
 from skhpo.trial import Candidate, FoldResult
 
@@ -28,10 +32,19 @@ class Evaluator(ABC):
     """Whether a candidate's first fold in a process costs much more than its others."""
     cancelled: bool = False
     """Set when the search is interrupted, for fits that are running in threads."""
+    watch: Callable[[Callable[[], FoldResult]], FoldResult] = staticmethod(operator.call)
+    """Runs each fit. A history puts in its place one that follows what the fit reads."""
 
     @abstractmethod
     def evaluate(self, job: Job, fold: int) -> FoldResult:
         """Fit and score once."""
+
+    def subject(self, lattice: Lattice) -> Subject:
+        """Describe the problem to a history."""
+        raise NotImplementedError
+
+    def close(self) -> None:  # noqa: B027
+        """Free what was kept to speed up the next fit."""
 
     def failure(self, message: str) -> FoldResult:
         """Record a fit that took its worker down."""
@@ -59,7 +72,8 @@ class Job:
             try:
                 if fold not in self.stored:
                     self.check_time(evaluator)
-                done[fold] = self.stored.get(fold) or evaluator.evaluate(self, fold)
+                fit = partial(evaluator.evaluate, self, fold)
+                done[fold] = self.stored.get(fold) or evaluator.watch(fit)
             except OutOfTime:
                 break
             if is_beaten(self.race, {**self.earlier, **done}):

@@ -7,7 +7,7 @@ from sklearn.metrics._scorer import _PassthroughScorer as PassthroughScorer
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._search import _yield_masked_array_for_each_param as param_columns
 from sklearn.pipeline import _fit_transform_one as fit_transform_one
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.metaestimators import _safe_split as take_rows
 from sklearn.utils.validation import _check_method_params as take_param_rows
 from sklearn.utils.validation import _num_samples as count_rows
@@ -15,6 +15,7 @@ from sklearn.utils.validation import _num_samples as count_rows
 __all__ = [
     "BaseScorer",
     "BaseSearchCV",
+    "HasMethods",
     "Interval",
     "MultimetricScorer",
     "PassthroughScorer",

@@ -1,0 +1,82 @@
+"""Find scikeras wrappers inside estimators, and swap them for ours."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import scikeras.wrappers
+from sklearn.pipeline import Pipeline
+
+from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, Mended
+from skhpo.space import Categorical
+
+_OURS = {
+    scikeras.wrappers.KerasClassifier: KerasClassifier,
+    scikeras.wrappers.KerasRegressor: KerasRegressor,
+    scikeras.wrappers.BaseWrapper: Mended,
+}
+
+
+def wrappers_in(obj: Any) -> Iterator[Any]:
+    """Yield each wrapper in an estimator, or among the values of a space."""
+    if isinstance(obj, scikeras.wrappers.BaseWrapper):
+        yield obj
+    else:
+        for part in _parts(obj).values():
+            yield from wrappers_in(part)
+
+
+def holds_wrapper(obj: Any) -> bool:
+    return any(True for _ in wrappers_in(obj))
+
+
+def mend(obj: Any) -> Any:
+    """Give `obj` with our wrappers in place of scikeras's. `obj` itself is not changed."""
+    if isinstance(obj, scikeras.wrappers.BaseWrapper):
+        if isinstance(obj, Mended):
+            return obj
+        twin: Any = object.__new__(_mended_class(type(obj)))
+        vars(twin).update(vars(obj))
+        return twin
+    parts = _parts(obj)
+    mended = {key: mend(part) for key, part in parts.items()}
+    changed = {key: part for key, part in mended.items() if part is not parts[key]}
+    if not changed:
+        return obj
+    if type(obj) in (list, tuple):
+        return type(obj)(mended.values())
+    twin = copy.copy(obj)
+    (twin if isinstance(twin, dict) else vars(twin)).update(changed)
+    return twin
+
+
+def last_step(estimator: Any) -> tuple[str, Any, list[Any]]:
+    """Give the prefix of the last step's parameters, that step, and the steps before it."""
+    prefix, before = "", []
+    while isinstance(estimator, Pipeline):
+        *earlier, (name, estimator) = estimator.steps
+        before += [step for _, step in earlier if step is not None and step != "passthrough"]
+        prefix += f"{name}__"
+    return prefix, estimator, before
+
+
+def _parts(obj: Any) -> dict[Any, Any]:
+    if type(obj) in (list, tuple):
+        return dict(enumerate(obj))
+    if isinstance(obj, Categorical):
+        return {"choices": obj.choices}
+    if hasattr(obj, "get_params") and not isinstance(obj, type):
+        return obj.get_params(deep=False)  # type: ignore[no-any-return]
+    return obj if isinstance(obj, dict) else {}
+
+
+@functools.cache
+def _mended_class(cls: type) -> type:
+    """Slip our class in between the user's subclass and scikeras, so their overrides still win."""
+    if cls in _OURS:
+        return _OURS[cls]
+    ours = next(ours for theirs, ours in _OURS.items() if issubclass(cls, theirs))
+    return type(cls.__name__, (cls, ours), {"__module__": cls.__module__})

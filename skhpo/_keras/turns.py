@@ -1,0 +1,163 @@
+"""Let several Keras fits overlap in one process, each with its own random state.
+
+Only the thread whose turn it is runs Python code of a fit. It steps aside while TensorFlow runs
+a graph, which is where the time goes. So builders and layers need not be thread-safe.
+"""
+
+from __future__ import annotations
+
+import random
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src.backend.common import global_state
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+from tensorflow.python.eager import context
+
+from skhpo.fingerprint import is_library
+
+_lock = threading.Lock()
+
+
+class _Thread(threading.local):
+    has_turn = False
+    outer_state: Any = None
+    """The process's own random state, while a seeded fit has replaced it."""
+    checkpoint: Callable[[], None] | None = None
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def turn(checkpoint: Callable[[], None] | None = None) -> Iterator[None]:
+    """Hold the turn. `checkpoint` is called between training steps, and may raise."""
+    if _thread.has_turn:
+        yield
+        return
+    _take()
+    _thread.checkpoint = checkpoint
+    try:
+        yield
+    finally:
+        _thread.checkpoint = None
+        _give()
+
+
+def check_in() -> None:
+    if _thread.checkpoint is not None:
+        _thread.checkpoint()
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """Let another fit have the turn meanwhile."""
+    if not _thread.has_turn:
+        yield
+        return
+    own = None if _thread.outer_state is None else _swap_state(_thread.outer_state)
+    _give()
+    try:
+        yield
+    finally:
+        _take()
+        if own is not None:
+            _thread.outer_state = _swap_state(own)
+
+
+@contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Seed Python, NumPy, TensorFlow and Keras for a while, and then put their states back."""
+    with turn():
+        if seed is None or _thread.outer_state is not None:
+            yield
+            return
+        # Not tf.random.set_seed, which throws away every compiled graph in the process.
+        op_seeds = random.Random(seed)
+        fresh = op_seeds.getstate()
+        _thread.outer_state = _swap_state((fresh, np.random.MT19937(seed), seed, op_seeds))
+        generator = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
+        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, None)
+        try:
+            yield
+        finally:
+            _swap_state(_thread.outer_state)
+            _thread.outer_state = None
+            global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
+            if op_seeds.getstate() != fresh:
+                context.context().clear_kernel_cache()  # eager random ops keep counters there
+
+
+def _take() -> None:
+    _lock.acquire()
+    _thread.has_turn = True
+
+
+def _give() -> None:
+    if _thread.has_turn:
+        _thread.has_turn = False
+        _lock.release()
+
+
+def _swap_state(state: tuple[Any, ...]) -> tuple[Any, ...]:
+    eager = context.context()
+    old = (
+        random.getstate(),
+        np.random.get_bit_generator(),
+        eager._seed,
+        getattr(eager, "_rng", None),
+    )
+    random.setstate(state[0])
+    np.random.set_bit_generator(state[1])
+    eager._seed, eager._rng = state[2:]
+    return old
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user has set in Keras, which other threads and processes would not see."""
+
+    floatx: str
+    epsilon: float
+    image_data_format: str
+    per_thread: dict[str, Any]
+    name_counts: dict[str, int]
+    custom_objects: dict[str, Any]
+
+    @classmethod
+    def capture(cls) -> Settings:
+        names = "dtype_policy", "custom_objects_scope_dict", "safe_mode_saving"
+        registered = keras.saving.get_custom_objects().items()
+        return cls(
+            keras.config.floatx(),
+            keras.config.epsilon(),
+            keras.config.image_data_format(),
+            {name: global_state.get_global_attribute(name) for name in names},
+            dict(name_counts()),
+            {k: v for k, v in registered if not is_library(getattr(v, "__module__", None))},
+        )
+
+    def adopt(self) -> None:
+        keras.config.set_floatx(self.floatx)
+        keras.config.set_epsilon(self.epsilon)
+        keras.config.set_image_data_format(self.image_data_format)
+        for name, value in self.per_thread.items():
+            global_state.set_global_attribute(name, value)
+        # New layers must not take the automatic names of those that a builder closes over.
+        counts = name_counts()
+        counts.update({name: max(n, counts[name]) for name, n in self.name_counts.items()})
+        keras.saving.get_custom_objects().update(self.custom_objects)
+
+
+def name_counts() -> dict[str, int]:
+    """Give this thread's counters behind names such as ``dense_3``."""
+    counts: dict[str, int] = global_state.get_global_attribute(
+        "object_name_uids", default=defaultdict(int), set_to_default=True
+    )
+    return counts

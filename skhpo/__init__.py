@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from skhpo import space, stop
 from skhpo.function import ProgressiveGridSearch
+from skhpo.history.history import History
+from skhpo.history.recorder import HistoryWarning
 from skhpo.progressive import ProgressiveGridSearchCV
 from skhpo.trial import Trial
 
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AutoKerasSearchCV",
+    "History",
+    "HistoryWarning",
     "KerasClassifier",
     "KerasRegressor",
     "ProgressiveGridSearch",

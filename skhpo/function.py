@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,16 +12,21 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from skhpo.history.history import History
+from skhpo.history.subject import Subject
+from skhpo.history.warm_start import WarmStartReport
 from skhpo.pickling import SelfPickling
 from skhpo.search.base import LOOP_CONSTRAINTS
 from skhpo.search.course import draw_seed, plan_course
 from skhpo.search.job import Evaluator, Job
 from skhpo.search.keys import check_arguments
 from skhpo.search.loop import run_search
+from skhpo.search.memory import remember
 from skhpo.search.outcome import Outcome, outcome_of
 from skhpo.search.progress import progress
 from skhpo.search.results import report_failures
 from skhpo.search.sklearn_internals import StrOptions, validate_parameter_constraints
+from skhpo.search.subjects import function_subject
 from skhpo.search.tally import Budget, Tally
 from skhpo.stop import Rule
 from skhpo.strategies.lattice import Lattice, Params
@@ -55,6 +61,9 @@ class ProgressiveGridSearch(SelfPickling):
     direction : {"minimize", "maximize"}, default="minimize"
     n_trials, timeout, stop, strategy, max_resolution, constraint, n_jobs, verbose, random_state
         As in `ProgressiveGridSearchCV`. `skhpo.stop.TargetReached` takes a value of `func`.
+    history, warm_start
+        As in `ProgressiveGridSearchCV`. Values that you `tell` are recorded, but reused only
+        under ``History(path, assume_unchanged=True)``, since the code behind them is unseen.
 
     Examples
     --------
@@ -80,6 +89,8 @@ class ProgressiveGridSearch(SelfPickling):
         constraint: Callable[[Params], bool] | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
+        history: History | str | os.PathLike[str] | None = None,
+        warm_start: bool | Literal["nearest", "learned"] = False,
         random_state: Any = None,
     ) -> None:
         self.func = func
@@ -93,6 +104,8 @@ class ProgressiveGridSearch(SelfPickling):
         self.constraint = constraint
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.history = history
+        self.warm_start = warm_start
         self.random_state = random_state
         validate_parameter_constraints(_CONSTRAINTS, vars(self), type(self).__name__)
         self._sign = 1 if direction == "maximize" else -1
@@ -102,15 +115,21 @@ class ProgressiveGridSearch(SelfPickling):
         self._tally: Tally | None = None
         self._asked: list[tuple[int, Candidate, float]] = []
         self._finished: Outcome | None = None
+        self.warm_start_report_: WarmStartReport | None = None
 
     def optimize(self) -> Self:
         """Call the function until the search ends. Ctrl-C keeps the finished trials."""
         if self.func is None:
             raise ValueError("optimize() needs a function. Pass func, or use ask() and tell().")
-        tally = self._open()
+        if self.history is not None and self._tally is not None:
+            # What was told so far is kept apart from what the function itself will return.
+            self._tally.close()
+            self._finished = self._outcome
+        function = _Function(self.func, self._sign, is_called=True)
+        tally = self._open(function)
         tally.observers += progress(tally, self.verbose, "value", self._sign)
         try:
-            run_search(tally, _Function(self.func, self._sign), self.n_jobs)
+            run_search(tally, function, self.n_jobs)
         finally:
             tally.observers.clear()
             self._finished = Outcome.of(tally, "value", self._sign)
@@ -122,11 +141,15 @@ class ProgressiveGridSearch(SelfPickling):
     def ask(self) -> Params | None:
         """Give the next parameters to evaluate, or `None` when the search is over."""
         tally = self._open()
-        number = tally.n_asked
-        if (candidate := tally.ask()) is None:
-            return None
-        self._asked.append((number, candidate, time.perf_counter()))
-        return dict(candidate.params)
+        while (candidate := tally.ask()) is not None:
+            number = tally.n_asked - 1
+            if not (stored := tally.recall(candidate)):
+                self._asked.append((number, candidate, time.perf_counter()))
+                return dict(candidate.params)
+            tally.note(number, candidate, stored)
+            tally.tell(number, candidate, stored)
+        tally.close()
+        return None
 
     def tell(self, params: Params, value: float) -> None:
         """Report the function's value at `params`, asked for or not; NaN if it failed."""
@@ -144,6 +167,8 @@ class ProgressiveGridSearch(SelfPickling):
         tally.note(number, candidate, folds)
         tally.tell(number, candidate, folds)
         self._finished = None
+        if not self._asked and (tally.stop_reason or tally.n_asked >= tally.most_trials):
+            tally.close()
 
     def __iter__(self) -> Iterator[Params]:
         """Yield parameters until the search is over. Nothing is evaluated."""
@@ -185,6 +210,16 @@ class ProgressiveGridSearch(SelfPickling):
         """Why the search ended, as in `ProgressiveGridSearchCV`; `None` while it has not."""
         return self._tally.stop_reason if self._tally else None
 
+    @property
+    def n_fits_(self) -> int:
+        """The number of values that were computed, as against read from the history."""
+        return len(outcome_of(self).trials) - self.n_reused_
+
+    @property
+    def n_reused_(self) -> int:
+        """The number of values that were read from the history."""
+        return sum(trial.folds[0].reused for trial in outcome_of(self).trials)
+
     def search_summary(self) -> pd.DataFrame:
         """Give the leaderboard: one row per trial, best first."""
         return outcome_of(self).summary()
@@ -210,20 +245,22 @@ class ProgressiveGridSearch(SelfPickling):
             return Outcome.of(self._tally, "value", self._sign)
         return self._finished
 
-    def _open(self) -> Tally:
+    def _open(self, function: _Function | None = None) -> Tally:
         """Give the running tally, or a new one that knows the trials so far."""
         budget = Budget(self.n_trials, self.timeout, self.stop)
         if self._tally is None or self._finished is not None:
             seed = draw_seed(self.random_state)
             course = plan_course(self._lattice, self.strategy, budget, seed, racing=False)
-            self._tally = Tally(course.strategy, course.budget, sign=self._sign)
+            tally = Tally(course.strategy, course.budget, sign=self._sign)
             for trial in self._finished.trials if self._finished else ():
                 candidate = Candidate(trial.node, trial.params)
                 course.strategy.claim(candidate)
-                self._tally.note(self._tally.n_asked, candidate, trial.folds)
-                self._tally.tell(self._tally.n_asked, candidate, trial.folds)
-                self._tally.n_asked += 1
-            self._finished = None
+                tally.note(tally.n_asked, candidate, trial.folds)
+                tally.tell(tally.n_asked, candidate, trial.folds)
+                tally.n_asked += 1
+            function = function or _Function(self.func, self._sign, is_called=False)
+            self.warm_start_report_ = remember(self, tally, function, seed, "value", self._sign)
+            self._tally, self._finished = tally, None
         return self._tally
 
     def _adopt(self, params: Params) -> Candidate:
@@ -252,8 +289,11 @@ class ProgressiveGridSearch(SelfPickling):
 
 
 class _Function(Evaluator):
-    def __init__(self, func: Callable[..., float], sign: int) -> None:
-        self._func, self._sign = func, sign
+    def __init__(self, func: Any, sign: int, is_called: bool) -> None:
+        self._func, self._sign, self._is_called = func, sign, is_called
+
+    def subject(self, lattice: Lattice) -> Subject:
+        return function_subject(self._func, self._sign, self._is_called)
 
     def evaluate(self, job: Job, fold: int) -> FoldResult:
         started = time.perf_counter()

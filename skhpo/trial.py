@@ -45,6 +45,8 @@ class FoldResult:
     """Whether `error` came from the scorer, after a good fit."""
     reused: bool = False
     """Whether it was read from a history instead of being run."""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """The files that the fit read or wrote, where a history follows them."""
 
     @property
     def failed(self) -> bool:

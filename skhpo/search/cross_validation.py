@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
+from skhpo.history.subject import Subject
 from skhpo.search.job import Evaluator, Job
 from skhpo.search.keys import check_keys
 from skhpo.search.prefixes import PrefixCache
@@ -25,6 +26,7 @@ from skhpo.search.sklearn_internals import (
     take_param_rows,
     take_rows,
 )
+from skhpo.search.subjects import problem_subject
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import FoldResult, Trial
 
@@ -135,6 +137,9 @@ class CrossValidation(Evaluator):
             error=errors.get(guide),
             scoring_failed=guide in errors,
         )
+
+    def subject(self, lattice: Lattice) -> Subject:
+        return problem_subject(self.problem)
 
     def failure(self, message: str) -> FoldResult:
         if self.problem.error_score == "raise":

@@ -1,0 +1,1 @@
+"""Past searches: how they are stored, recognised again, and turned into priors."""

@@ -1,0 +1,33 @@
+"""What a past experiment says of the present space, on a scale that all experiments share."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skhpo.history.experiment import Experiment
+
+
+class Source(NamedTuple):
+    """An experiment that may inform this one."""
+
+    experiment: Experiment
+    distance: float
+    regrets: np.ndarray
+
+    def merits(self) -> np.ndarray:
+        """Give each trial 1 if it was the best, 1/2 if it was typical and 0 if it failed."""
+        behind = self.regrets[np.isfinite(self.regrets) & (self.regrets > 0)]
+        return 1 / (1 + self.regrets / (np.median(behind) if len(behind) else 1))  # type: ignore[no-any-return]
+
+
+def weights(sources: list[Source]) -> np.ndarray:
+    """Weigh sources by closeness. One that is far closer than the rest takes nearly all."""
+    closeness = (np.array([source.distance for source in sources]) + 0.1) ** -2.0
+    return closeness / closeness.sum()  # type: ignore[no-any-return]
+
+
+def width(sources: list[Source]) -> float:
+    """Give how far the best settings may have moved, as a share of each variable's range."""
+    return min(0.3, 0.05 + 0.12 * float(weights(sources) @ [s.distance for s in sources]))

@@ -1,0 +1,47 @@
+"""What a front end tells the history about the problem that it is searching."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from skhpo.fingerprint import readers
+from skhpo.strategies.lattice import Params
+
+
+@dataclass
+class Subject:
+    parts: dict[str, Any]
+    """All that a score depends on besides the candidate, under names fit for a message."""
+    task: str
+    family: str
+    """The kind of model. Only experiments of one family inform each other."""
+    model: Mapping[str, Any]
+    """The model's settings, by which experiments are ranked."""
+    X: Any = None
+    y: Any = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """The value that each parameter has when a candidate does not set it."""
+    built: Callable[[Params], Any] | None = None
+    """Gives whatever else one candidate's scores depend on, such as its starting weights."""
+    needs_train_scores: bool = False
+    unsure: str | None = None
+    """Why the parts may not be all that a score depends on."""
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Ties a search to its clones, among which an outer cross-validation deals its folds."""
+
+    family: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    member: str = ""
+    """Empty for the search that the user constructed."""
+
+    def child(self) -> Lineage:
+        return Lineage(self.family, uuid.uuid4().hex[:12])
+
+
+# A search may itself be the estimator of another, and its lineage changes no score.
+readers[Lineage] = lambda _: []

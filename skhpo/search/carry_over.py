@@ -1,0 +1,68 @@
+"""Start a search of a changed space from the stored trials that still lie inside it."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Iterator
+
+from skhpo.history.experiment import Record
+from skhpo.history.identity import Identity
+from skhpo.history.placement import Finder
+from skhpo.search.tally import Tally
+from skhpo.strategies.lattice import Lattice
+from skhpo.trial import Candidate
+
+_MOST_OF_THE_BUDGET = 0.75
+
+
+def choose_carried(records: Iterable[Record], identity: Identity, tally: Tally) -> list[str]:
+    """Give the keys of the trials to carry over, in the order in which to tell them."""
+    inside = [record for record, _ in _located(records, identity, tally.strategy.lattice)]
+    complete = [record for record in inside if len(record.folds) == tally.n_folds]
+    if not complete:
+        return []
+    complete.sort(key=_mean, reverse=True)
+    # As in any race, a trial may lack folds only while its mean is below the leader's.
+    partial = [r for r in inside if r.raced_out and len(r.folds) < tally.n_folds and tally.racing]
+    chosen = complete + [record for record in partial if _mean(record) < _mean(complete[0])]
+    if (n_trials := tally.budget.n_trials) and len(chosen) > _MOST_OF_THE_BUDGET * n_trials:
+        chosen = chosen[: max(1, n_trials // 2)]
+    # The best comes last, so that a stop rule's patience starts with the new trials.
+    return [record.key for record in (*chosen[1:], chosen[0])]
+
+
+def carry_over(records: Iterable[Record], identity: Identity, tally: Tally) -> None:
+    """Enter stored trials in `tally` as if they had just run."""
+    for record, candidate in _located(records, identity, tally.strategy.lattice):
+        has_room = tally.n_asked < tally.most_trials
+        folds = tally.recall(candidate) if has_room else {}
+        is_enough = len(folds) == tally.n_folds or (tally.racing and folds == record.folds)
+        if is_enough and tally.strategy.claim(candidate):
+            tally.note(tally.n_asked, candidate, folds)
+            tally.tell(tally.n_asked, candidate, folds)
+            tally.n_asked += 1
+            tally.stop_reason = None
+
+
+def _located(
+    records: Iterable[Record], identity: Identity, lattice: Lattice
+) -> Iterator[tuple[Record, Candidate]]:
+    """Yield the records that are candidates of `lattice`. A variable they lack is at its default."""
+    grids = [{n: (a, Finder(a, identity.store)) for n, a in g.items()} for g in lattice.grids]
+    for record in records:
+        for grid in grids:
+            params = {}
+            for name, (axis, finder) in grid.items():
+                value = record.params[name] if name in record.params else identity.default(name)
+                if axis.is_range and value in axis:
+                    params[name] = value
+                elif (index := finder.exact(value)) is not None:
+                    params[name] = axis.values[index]
+            candidate = lattice.locate(params)
+            if candidate is not None and identity.key(candidate.params) == record.key:
+                yield record, candidate
+                break
+
+
+def _mean(record: Record) -> float:
+    return statistics.fmean(result.score for result in record.folds.values())

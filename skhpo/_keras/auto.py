@@ -235,7 +235,7 @@ class AutoKerasSearchCV(SearchCV):
     def _task(self) -> tasks.Task | None:
         if not self._is_bare():
             last = last_step(mend(self.estimator))[1]
-            return "classification" if is_classifier(last) else "regression"
+            return "classification" if isinstance(last, KerasClassifier) else "regression"
         if self.task != "auto":
             return self.task
         grid = Lattice(self._named_space()).grids[0]

@@ -55,6 +55,12 @@ def stock_loss_name(model: keras.Model) -> str | None:
     return _name(function) if is_stock else None
 
 
+def takes_logits(model: keras.Model) -> bool:
+    loss = single_loss(model)
+    arguments = getattr(loss, "_fn_kwargs", {})
+    return bool(getattr(loss, "from_logits", False) or arguments.get("from_logits"))
+
+
 def last_activation(model: keras.Model) -> str | None:
     layer = model
     while isinstance(layer, keras.Model) and layer.layers:

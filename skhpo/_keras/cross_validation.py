@@ -146,6 +146,8 @@ def absorb_settings(estimator: Any, fit_params: Params) -> Any:
         )
     if not isinstance(last, Mended):
         return estimator
+    if type(last).fit is Mended.fit:
+        routing.check_fit_arguments(prefix, fit_params)
     estimator = clone(estimator)
     last = last_step(estimator)[1]
     for name in SETTINGS:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
@@ -94,6 +94,13 @@ def set_parameter(wrapper: BaseWrapper, key: str, value: Any) -> None:
     if not name and (key in own or key not in present):
         wrapper._user_params = {*getattr(wrapper, "_user_params", ()), key}
     wrapper._named = {*getattr(wrapper, "_named", ()), key}
+
+
+def check_fit_arguments(prefix: str, keys: Iterable[str]) -> None:
+    known = [prefix + name for name in _ROUTES["fit"]]
+    for key in keys:
+        if key.startswith(prefix) and key not in known:
+            raise UnknownKeyError(key, "Keras's fit", known)
 
 
 def make_model(wrapper: BaseWrapper) -> keras.Model:

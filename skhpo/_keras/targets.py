@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator
 
-from skhpo._keras.compiling import last_activation, single_loss, stock_loss_name
+from skhpo._keras.compiling import last_activation, stock_loss_name, takes_logits
 
 
 class Labels(BaseEstimator):
@@ -66,10 +66,9 @@ class Labels(BaseEstimator):
         keeps_form = loss in (None, "crossentropy")
         is_dense = self.is_matrix_ if keeps_form else not str(loss).startswith("sparse")
         self.wants_matrix_ = self.width_ > 1 and is_dense
-        self.gives_logits_ = (
-            bool(getattr(single_loss(model), "from_logits", False))
-            and activation not in ("sigmoid", "softmax")
-        ) or (activation in ("linear", "tanh") and (loss is None or "hinge" in loss))
+        self.gives_logits_ = (takes_logits(model) and activation not in ("sigmoid", "softmax")) or (
+            activation in ("linear", "tanh") and (loss is None or "hinge" in loss)
+        )
 
     def transform(self, y: np.ndarray) -> np.ndarray:
         floatx = keras.config.floatx()

@@ -81,7 +81,7 @@ def seeded(seed: int | None) -> Iterator[None]:
         # Not tf.random.set_seed, which throws away every compiled graph in the process.
         op_seeds = random.Random(seed)
         fresh = op_seeds.getstate()
-        _thread.outer_state = _swap_state((fresh, np.random.MT19937(seed), seed, op_seeds))
+        _thread.outer_state = _swap_state((fresh, (np.random.MT19937(seed), {}), seed, op_seeds))
         generator = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
         global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, None)
         try:
@@ -107,15 +107,13 @@ def _give() -> None:
 
 def _swap_state(state: tuple[Any, ...]) -> tuple[Any, ...]:
     eager = context.context()
-    old = (
-        random.getstate(),
-        np.random.get_bit_generator(),
-        eager._seed,
-        getattr(eager, "_rng", None),
-    )
-    random.setstate(state[0])
-    np.random.set_bit_generator(state[1])
-    eager._seed, eager._rng = state[2:]
+    old_numpy = np.random.get_bit_generator(), np.random.get_state(legacy=False)
+    old = random.getstate(), old_numpy, eager._seed, getattr(eager, "_rng", None)
+    python, (bits, numpy), eager._seed, eager._rng = state
+    random.setstate(python)
+    np.random.set_bit_generator(bits)
+    if numpy.get("has_gauss"):  # a spare normal value, which the bit generator does not hold
+        np.random.set_state(numpy)
     return old
 
 

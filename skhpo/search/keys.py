@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from skhpo.strategies.lattice import Lattice, Params
@@ -19,7 +20,7 @@ def check_keys(estimator: Any, lattice: Lattice, configure: Callable[[Params], A
             swaps = [outer | {p: value} for p in parents for value in grid[p].values] or [{}]
             for swap in swaps:
                 owner = configure(swap) if swap else estimator
-                known = owner.get_params(deep=True) if hasattr(owner, "get_params") else {}
+                known: Any = owner.get_params(deep=True) if hasattr(owner, "get_params") else {}
                 if key in known:
                     continue
                 try:
@@ -28,9 +29,20 @@ def check_keys(estimator: Any, lattice: Lattice, configure: Callable[[Params], A
                 except UnknownKeyError as error:
                     raise error.within(key) from None
                 except (ValueError, AttributeError) as error:
+                    known = [*known, *_with_prefix(key, axis.values[0], known, configure)]
                     raise UnknownKeyError(
                         key, f"estimator {type(owner).__name__}", known
                     ) from error
+
+
+def _with_prefix(
+    key: str, value: Any, params: Params, configure: Callable[[Params], Any]
+) -> Iterator[str]:
+    """Yield the spellings of `key` that an inner estimator accepts without listing them."""
+    for name in (name for name, part in params.items() if hasattr(part, "set_params")):
+        with contextlib.suppress(ValueError, AttributeError):
+            configure({f"{name}__{key}": value})
+            yield f"{name}__{key}"
 
 
 def check_arguments(func: Callable[..., Any], lattice: Lattice) -> None:

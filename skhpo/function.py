@@ -253,11 +253,7 @@ class ProgressiveGridSearch(SelfPickling):
             course = plan_course(self._lattice, self.strategy, budget, seed, racing=False)
             tally = Tally(course.strategy, course.budget, sign=self._sign)
             for trial in self._finished.trials if self._finished else ():
-                candidate = Candidate(trial.node, trial.params)
-                course.strategy.claim(candidate)
-                tally.note(tally.n_asked, candidate, trial.folds)
-                tally.tell(tally.n_asked, candidate, trial.folds)
-                tally.n_asked += 1
+                tally.replay(trial)
             function = function or _Function(self.func, self._sign, is_called=False)
             self.warm_start_report_ = remember(self, tally, function, seed, "value", self._sign)
             self._tally, self._finished = tally, None

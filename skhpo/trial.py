@@ -47,6 +47,8 @@ class FoldResult:
     """Whether it was read from a history instead of being run."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The files that the fit read or wrote, where a history follows them."""
+    cut: bool = False
+    """Whether the fit was stopped between epochs for lagging, so that its score is partial."""
 
     @property
     def failed(self) -> bool:

@@ -25,10 +25,8 @@ _HOLDERS: dict[type, Reader] = {
 
 def build_privately(builder: Callable[..., Any], arguments: dict[str, Any]) -> keras.Model:
     """Call `builder`. The Keras objects that it can reach are as they were afterwards."""
-    # Otherwise the second build's AUC is "auc_1", and a callback finds no "val_auc".
-    for name in _METRIC_NAMES:
-        name_counts().pop(name, None)
-    before = [_Snapshot(obj) for obj in _reached((builder, arguments))]
+    forget_metric_names()
+    restore = snapshot((builder, arguments))
     try:
         model = builder(**arguments)
         if not isinstance(model, keras.Model):
@@ -41,8 +39,24 @@ def build_privately(builder: Callable[..., Any], arguments: dict[str, Any]) -> k
             return deep_copy(model)
         return model
     finally:
-        for snapshot in before:
-            snapshot.restore()
+        restore()
+
+
+def forget_metric_names() -> None:
+    """Otherwise the second build's AUC is "auc_1", and a callback finds no "val_auc"."""
+    for name in _METRIC_NAMES:
+        name_counts().pop(name, None)
+
+
+def snapshot(root: Any) -> Callable[[], None]:
+    """Give a function that puts the Keras objects which `root` reaches back as they are now."""
+    before = [_Snapshot(obj) for obj in _reached(root)]
+
+    def restore() -> None:
+        for each in before:
+            each.restore()
+
+    return restore
 
 
 def shows_training(model: keras.Model) -> bool:

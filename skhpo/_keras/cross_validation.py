@@ -119,15 +119,19 @@ class KerasCrossValidation(CrossValidation):
         graphs.release()
 
     def _can_overlap(self, wrapper: Mended) -> bool:
-        """Say whether a second fit at a time is harmless: to memory, and to users' callbacks."""
-        n_weights = sum(int(np.prod(weight.shape)) for weight in wrapper.model_.weights)
         n_bytes = 8 * int(getattr(self.problem.X, "size", 0))
-        return (
-            all(map(trainer.is_stock, keras.tree.flatten(wrapper._fit_callbacks)))
-            and not (wrapper.verbose or wrapper.model_.run_eagerly or graphs.has_accelerator())
-            and n_weights < _MOST_WEIGHTS_TO_OVERLAP
-            and n_bytes < _MOST_MEMORY_SHARE_TO_OVERLAP * psutil.virtual_memory().total
-        )
+        return not wrapper.verbose and can_overlap(wrapper.model_, wrapper._fit_callbacks, n_bytes)
+
+
+def can_overlap(model: keras.Model, callbacks: Any, n_bytes: int) -> bool:
+    """Say whether a second fit at a time is harmless: to memory, and to users' callbacks."""
+    n_weights = sum(int(np.prod(weight.shape)) for weight in model.weights)
+    return (
+        all(map(trainer.is_stock, keras.tree.flatten(callbacks)))
+        and not (model.run_eagerly or graphs.has_accelerator())
+        and n_weights < _MOST_WEIGHTS_TO_OVERLAP
+        and n_bytes < _MOST_MEMORY_SHARE_TO_OVERLAP * psutil.virtual_memory().total
+    )
 
 
 def best_epochs(winner: Trial) -> int | None:

@@ -1,4 +1,4 @@
-"""Describe a Keras search to the history: what its models are like, and what makes them the same."""
+"""Describe a Keras search to the history: its model's traits, and what identifies it."""
 
 from __future__ import annotations
 
@@ -33,16 +33,21 @@ def keras_subject(evaluator: KerasCrossValidation, lattice: Lattice) -> Subject:
     if isinstance(last_step(problem.estimator)[1], Mended):
         model = {**subject.model, **describe_model(probe.base[1].model_)}
         subject = replace(subject, family="Keras", model=model)
-    parts = {
-        "random_state": evaluator.seed,
-        "rows that are held out": (evaluator.groups, evaluator.in_time_order),
-        # The counters behind automatic layer names change with every build, and no score.
-        "configuration of Keras": replace(evaluator._settings, name_counts={}),
-        "version of Keras": [library_of(name) for name in _LIBRARIES],
-    }
+    parts = keras_parts(evaluator.seed, evaluator._settings)
+    parts["rows that are held out"] = evaluator.groups, evaluator.in_time_order
     built = functools.partial(_built, probe, problem.X, problem.y)
     # A wrapper tells a parameter that was set from one that merely has the same value.
     return replace(subject, parts=subject.parts | parts, built=built, defaults={})
+
+
+def keras_parts(seed: int, settings: Any) -> dict[str, Any]:
+    """Give what every Keras score depends on. `settings` is a `turns.Settings`."""
+    return {
+        "random_state": seed,
+        # The counters behind automatic layer names change with every build, and no score.
+        "configuration of Keras": replace(settings, name_counts={}),
+        "version of Keras": [library_of(name) for name in _LIBRARIES],
+    }
 
 
 def describe_model(model: keras.Model) -> dict[str, Any]:

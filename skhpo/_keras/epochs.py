@@ -71,6 +71,13 @@ class Patience(keras.callbacks.EarlyStopping):
         return best is None or value < best - _LEAST_GAIN * min(self._first, 10 * abs(best))
 
 
+def schedule(callbacks: Sequence[Any], epochs: Any) -> tuple[list[Any], Any]:
+    """Give the callbacks and the most epochs to run, with "auto" spelt out."""
+    if epochs != "auto":
+        return list(callbacks), epochs
+    return [*callbacks, *([] if stopper(callbacks) else [Patience()])], MAX_EPOCHS
+
+
 def stopper(callbacks: Sequence[Any]) -> keras.callbacks.EarlyStopping | None:
     return next((c for c in callbacks if isinstance(c, keras.callbacks.EarlyStopping)), None)
 

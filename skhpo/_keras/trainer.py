@@ -53,7 +53,7 @@ def fit(model: keras.Model, rows: Rows, regimen: Regimen) -> dict[str, list[Any]
     ):
         with contextlib.suppress(Untraceable):
             return _checked(model, _fast_fit(model, rows, regimen))
-    return _checked(model, _plain_fit(model, rows, regimen))
+    return fit_batches(model, rows, regimen)
 
 
 def predict(model: keras.Model, rows: Rows, batch_size: int, **other: Any) -> Any:
@@ -126,20 +126,22 @@ def _fast_fit(model: keras.Model, rows: Rows, regimen: Regimen) -> dict[str, lis
     model.stop_training = False
     callbacks.on_train_begin()
     logs = None
-    for epoch in range(model._initial_epoch or regimen.initial_epoch, regimen.epochs):
-        callbacks.on_epoch_begin(epoch)
-        # Keras traces at the first step, so it sees what callbacks have done to the model so far.
-        if logs is None and not all(map(is_stock, regimen.callbacks)):
-            loops = _bind_loops(model, rows, regimen)
-        logs = loops[0].logs(rows.order(regimen.shuffle_seed, epoch))
-        if validation is not None and model._should_eval(epoch, regimen.validation_freq):
-            callbacks.on_test_begin()
-            scores = loops[1].logs(np.arange(len(validation)))
-            callbacks.on_test_end(scores)
-            logs |= {f"val_{name}": value for name, value in scores.items()}
-        callbacks.on_epoch_end(epoch, logs)
-        if model.stop_training:
-            break
+    runs_user_code = not all(is_stock(c) and not hasattr(c, "schedule") for c in regimen.callbacks)
+    with contextlib.nullcontext() if runs_user_code else turns.aside():
+        for epoch in range(model._initial_epoch or regimen.initial_epoch, regimen.epochs):
+            callbacks.on_epoch_begin(epoch)
+            # Keras traces at the first step, so it sees what callbacks have done to the model.
+            if logs is None and runs_user_code:
+                loops = _bind_loops(model, rows, regimen)
+            logs = loops[0].logs(rows.order(regimen.shuffle_seed, epoch))
+            if validation is not None and model._should_eval(epoch, regimen.validation_freq):
+                callbacks.on_test_begin()
+                scores = loops[1].logs(np.arange(len(validation)))
+                callbacks.on_test_end(scores)
+                logs |= {f"val_{name}": value for name, value in scores.items()}
+            callbacks.on_epoch_end(epoch, logs)
+            if model.stop_training:
+                break
     if isinstance(model.optimizer, keras.Optimizer) and regimen.epochs > 0:
         model.optimizer.finalize_variable_values(model.trainable_weights)
     callbacks.on_train_end(logs)
@@ -183,25 +185,28 @@ def _build_state(model: keras.Model, rows: Rows, unbuilt: list[Any]) -> None:
         metrics.reset_state()
 
 
-def _plain_fit(model: keras.Model, rows: Rows, regimen: Regimen) -> dict[str, list[Any]]:
-    batches = Batches(rows, regimen.batch_size, regimen.shuffle_seed, regimen.initial_epoch)
+def fit_batches(model: keras.Model, data: Any, regimen: Regimen) -> dict[str, list[Any]]:
+    """Train through `keras.fit`, on `Rows` or on a data set that comes in batches."""
+    batches, is_ours = data, isinstance(data, Rows)
+    if is_ours:
+        batches = Batches(data, regimen.batch_size, regimen.shuffle_seed, regimen.initial_epoch)
     validation, size = regimen.validation_data, regimen.validation_batch_size or regimen.batch_size
     pacer = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda epoch, logs: batches.start_epoch(epoch + 1),
+        on_epoch_end=lambda epoch, logs: is_ours and batches.start_epoch(epoch + 1),
         on_train_batch_begin=lambda batch, logs: turns.check_in(),
     )
     history = model.fit(
         batches,
         epochs=regimen.epochs,
         initial_epoch=regimen.initial_epoch,
-        shuffle=False,
+        shuffle=not is_ours and regimen.shuffle_seed is not None and hasattr(data, "num_batches"),
         callbacks=[pacer, _LossWatch(), *regimen.callbacks],
-        validation_data=None if validation is None else Batches(validation, size),
+        validation_data=Batches(validation, size) if isinstance(validation, Rows) else validation,
         validation_freq=regimen.validation_freq,
         verbose=regimen.verbose,
         **regimen.other,
     )
-    return history.history  # type: ignore[no-any-return]
+    return _checked(model, history.history)
 
 
 class _LossWatch(keras.callbacks.Callback):
@@ -228,7 +233,7 @@ def _can_serve(model: keras.Model, *methods: str) -> bool:
 def is_stock(callback: keras.callbacks.Callback) -> bool:
     """Say whether a callback is known to touch only its own model's variables."""
     stock = keras.callbacks
-    return type(callback) in (
+    return hasattr(callback, "touches_only_its_model") or type(callback) in (
         Patience,
         stock.EarlyStopping,
         stock.ReduceLROnPlateau,

@@ -183,9 +183,7 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
         callbacks = keras.tree.flatten([self._fit_callbacks, options.pop("callbacks", None) or []])
         n_epochs, share = options.pop("epochs"), options.pop("validation_split", 0)
         shuffle, validation = options.pop("shuffle", True), options.pop("validation_data", None)
-        if n_epochs == "auto":
-            n_epochs = stopping.MAX_EPOCHS
-            callbacks += [] if stopping.stopper(callbacks) else [stopping.Patience()]
+        callbacks, n_epochs = stopping.schedule(callbacks, n_epochs)
         if validation is not None:
             validation = self._rows(*self._validate_data(*validation[:2]), *validation[2:])
         elif share or any(map(stopping.watches_validation, callbacks)):

@@ -115,7 +115,8 @@ class Tally:
 
     def tell(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> Trial:
         """Close a trial with all the results that it will have."""
-        status: Status = "complete" if len(folds) == self.n_folds else "raced_out"
+        n_whole = sum(not result.cut for result in folds.values())
+        status: Status = "complete" if n_whole == self.n_folds else "raced_out"
         if any(result.failed for result in folds.values()):
             status = "failed"
         trial = Trial(number, candidate.node, candidate.params, status, folds, self.sign)
@@ -134,6 +135,14 @@ class Tally:
         if self.stop_reason is None and callable(rule) and rule(self.trials):
             self.stop_reason = "stop_rule"
         return trial
+
+    def replay(self, trial: Trial) -> None:
+        """Enter a trial of an earlier run as the next one."""
+        candidate = Candidate(trial.node, trial.params)
+        self.strategy.claim(candidate)
+        self.note(self.n_asked, candidate, trial.folds)
+        self.tell(self.n_asked, candidate, trial.folds)
+        self.n_asked += 1
 
     def close(self) -> None:
         for observer in self.observers:

@@ -1,0 +1,1 @@
+"""The machinery behind `skhpo.keras`: Keras calls that hold spaces, and `model.search`."""

@@ -1,0 +1,154 @@
+"""End a search: turn the user's open objects, in place, into the Keras objects of one trial."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from numbers import Integral
+from types import MethodType
+from typing import Any
+
+import keras
+
+from skhpo._keras import turns
+from skhpo._keras.building import forget_metric_names, shows_training, snapshot
+from skhpo._keras.inline import checkpoints
+from skhpo._keras.inline.blueprint import Blueprint
+from skhpo._keras.inline.deferred import UNSETTLED, Deferred, OpenChoicesError
+from skhpo._keras.inline.session import Session, session_of
+from skhpo.search.outcome import Outcome
+
+_FINAL = "Write the model again to start afresh; search_summary() lists the values of every trial."
+
+
+def end(model: Any, trial: int | None, trained: bool | None) -> list[keras.Model]:
+    """Fix a trial, and give the models that were made real by it."""
+    if (session := session_of(model)) is None:
+        raise OpenChoicesError("There is no search to end. Call model.search(x, y) first.")
+    outcome = vars(model)["_outcome"]
+    number = _number(outcome, session.chosen if trial is None else trial)
+    if number == session.chosen and trained in (None, session.has_weights):
+        return []
+    if session.chosen is not None:
+        _undo(model, session, f"trial {number} cannot take the place of trial {session.chosen}")
+    if session.is_stale:
+        raise ValueError(
+            "The model was compiled or changed after its search, so the trials are no longer about "
+            "it. Search again, or next time call end_search() before changing it."
+        )
+    has_weights = session.checkpoints.is_on if trained is None else trained
+    weights = session.checkpoints.get(number) if has_weights else None
+    params = outcome.trials[number].params
+    results = {
+        k: v for k, v in vars(model).items() if k in ("_search", "_outcome") or _is_result(k)
+    }
+    with contextlib.ExitStack() as undo:
+        undo.callback(snapshot(session.maker.blueprint))
+        adoption = _Adoption(undo.callback)
+        forget_metric_names()
+        with turns.seeded(session.seed):
+            session.maker.for_good(params, adoption.adopt)
+        vars(model).pop("_plan", None)
+        vars(model).update(results)
+        if weights is not None:
+            checkpoints.restore(model, weights)
+        session.undo = undo.pop_all().close
+    session.chosen, session.has_weights = number, has_weights
+    session.batch_size, session.steps_taken = session.maker.batch_size(params), _steps(model)
+    return [model, *adoption.models]
+
+
+def settle(blueprint: Blueprint) -> list[keras.Model]:
+    """Build an open object that has no variables left."""
+    adoption = _Adoption(lambda *unused: None)
+    blueprint.resolve({}, adoption.adopt)
+    return adoption.models
+
+
+def reopen(model: Any) -> None:
+    """Get a model ready for a search, which must not start from weights that have seen its data."""
+    session = session_of(model)
+    if session is not None and session.chosen is not None:
+        note_training(model)
+        if session.undo is not None:
+            _undo(model, session, "it cannot be searched again")
+    if isinstance(model, keras.Model) and shows_training(model):
+        raise ValueError(
+            "This model has been trained, so it may have seen the validation rows and its scores "
+            "could not be trusted. Search before fit. To fine-tune, put the trained layers in a "
+            "new model and search that."
+        )
+
+
+def note_training(model: Any) -> None:
+    """Once the model has taken a step its choice is final, and what could change it is let go."""
+    session = vars(model)["_search"]
+    if _steps(model) != session.steps_taken or getattr(model, "history", None) is not None:
+        session.undo = None
+        session.checkpoints.clear()
+
+
+def become(shell: Any, made: Any) -> None:
+    """Give `shell` the class and the state of `made`, so that the user's variable stays good."""
+    object.__setattr__(shell, "__class__", type(made))
+    object.__setattr__(shell, "__dict__", vars(made))
+    # Keras wraps each layer's `build` in a closure, which a copy of the layer would follow.
+    for cell in getattr(vars(made).get("build"), "__closure__", None) or ():
+        if cell.cell_contents is made:
+            cell.cell_contents = shell
+        elif getattr(cell.cell_contents, "__self__", None) is made:
+            cell.cell_contents = MethodType(cell.cell_contents.__func__, shell)
+
+
+class _Adoption:
+    """Settles each open object as its result is made, and says how to take that back."""
+
+    def __init__(self, on_undo: Callable[..., Any]) -> None:
+        self._on_undo = on_undo
+        self.models: list[keras.Model] = []
+
+    def adopt(self, shell: Deferred, made: Any) -> Any:
+        plan = shell._plan
+        if isinstance(made, keras.Layer) and not any(made is argument for argument in plan.args):
+            self._on_undo(object.__setattr__, shell, "__dict__", vars(shell))
+            self._on_undo(object.__setattr__, shell, "__class__", type(shell))
+            become(shell, made)
+            self.models += [shell] if isinstance(shell, keras.Model) else []
+            return shell
+        # Graphs know tensors by their identity, so these only point to their results.
+        plan.value = made
+        self._on_undo(setattr, plan, "value", UNSETTLED)
+        return made
+
+
+def _undo(model: Any, session: Session, consequence: str) -> None:
+    note_training(model)
+    if session.undo is None:
+        raise ValueError(
+            f"The model has been trained or changed since its search ended, so {consequence}. "
+            + _FINAL
+        )
+    session.undo()
+    session.undo = session.chosen = session.batch_size = None
+
+
+def _number(outcome: Outcome, trial: Any) -> int:
+    number = outcome.ranked()[0][0] if trial is None else trial
+    if not isinstance(number, Integral) or not 0 <= int(number) < len(outcome.trials):
+        raise ValueError(
+            f"trial must be a number from 0 to {len(outcome.trials) - 1}, got {trial!r}. See the "
+            "trial column of search_summary()."
+        )
+    if (chosen := outcome.trials[int(number)]).status == "failed":
+        cause = next((result.error for result in chosen.folds.values() if result.error), "")
+        raise ValueError(f"Trial {number} failed, so choose another or search again. {cause}")
+    return int(number)
+
+
+def _steps(model: keras.Model) -> int:
+    optimizer = getattr(model, "optimizer", None)
+    return 0 if optimizer is None else int(optimizer.iterations.numpy())
+
+
+def _is_result(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")

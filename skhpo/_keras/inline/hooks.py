@@ -1,0 +1,36 @@
+"""Let plain objects take open ones: ``Dense(10)(x)``, ``x + y``, ``2 * units``, ``choice(x)``.
+
+A layer without a space is Keras's own, so it can only learn of an open input as it is called.
+Every other call passes straight through.
+"""
+
+from __future__ import annotations
+
+import functools
+from types import MethodType
+from typing import Any
+
+import keras
+
+from skhpo._keras.inline.deferred import add_operators, apply, is_open
+from skhpo.space import Categorical, Space
+
+
+@functools.cache
+def install() -> None:
+    keras.Layer.__call__ = _taking_open(keras.Layer.__call__)
+    keras.Operation.__call__ = _taking_open(keras.Operation.__call__)
+    keras.Operation.symbolic_call = _taking_open(keras.Operation.symbolic_call)
+    add_operators(Space)
+    Categorical.__call__ = apply  # type: ignore[method-assign]
+
+
+def _taking_open(method: Any) -> Any:
+    @functools.wraps(method)
+    def call(operation: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not is_open((args, kwargs)):
+            return method(operation, *args, **kwargs)
+        is_call = method.__name__ == "__call__"
+        return apply(operation if is_call else MethodType(call, operation), *args, **kwargs)
+
+    return call

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras.src.random.seed_generator import global_seed_generator
+from tensorflow.python.eager import context
 
 from skhpo._keras.objects import TABLES
 from skhpo._keras.rows import Rows
@@ -41,7 +43,7 @@ class Graph:
     function: Any
     places: list[int | None]
     """For each captured input, its place among a model's resources, or `None` for a constant."""
-    executor: str | None
+    options: context.FunctionCallOptions | None
     pinned_bytes: int
     shareable: bool
     steps_per_call: int = 4
@@ -57,9 +59,21 @@ class Bound:
 
     def __call__(self, arrays: list[np.ndarray], batch_size: tf.Tensor, first: bool) -> Any:
         inputs = [*map(tf.constant, arrays), batch_size, tf.constant(first)]
-        with tf.experimental.function_executor_type(self.graph.executor):
+        with _run_as(self.graph):
             outputs = self.graph.function._call_flat(inputs, self._captures)
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
+
+
+@contextmanager
+def _run_as(graph: Graph) -> Iterator[None]:
+    """Set, for this thread alone, how TensorFlow runs a function."""
+    eager = context.context()
+    usual = eager.function_call_options
+    eager.function_call_options = graph.options or usual
+    try:
+        yield
+    finally:
+        eager.function_call_options = usual
 
 
 _cache: OrderedDict[Hashable, Graph] = OrderedDict()
@@ -132,7 +146,8 @@ def _trace(model: keras.Model, kind: Kind, rows: Rows, resources: list[tf.Tensor
         return _logs(model, kind, run_batch, n_batches, first)
 
     specs = [*rows.specs, tf.TensorSpec((), tf.int32), tf.TensorSpec((), tf.bool)]
-    for executor in (_ONE_THREAD, None) if kind != "predict" and _is_light(model) else (None,):
+    is_light = _is_light(model)
+    for executor in (_ONE_THREAD, None) if is_light and kind != "predict" else (None,):
         with tf.experimental.function_executor_type(executor):
             function = tf.function(over_batches, autograph=False).get_concrete_function(*specs)
         ops = _ops(function)
@@ -145,7 +160,8 @@ def _trace(model: keras.Model, kind: Kind, rows: Rows, resources: list[tf.Tensor
     is_private = any(tensor.dtype in (tf.resource, tf.variant) for tensor in loose) or any(
         op.startswith(_PRIVATE_OPS) for op in ops
     )
-    return Graph(function, places, executor, pinned, shareable=not is_private)
+    options = _unoptimised(executor) if is_light and (executor or kind == "predict") else None
+    return Graph(function, places, options, pinned, shareable=not is_private)
 
 
 def _logs(
@@ -210,6 +226,13 @@ def _is_light(model: keras.Model) -> bool:
     if size > _MOST_WEIGHTS_FOR_ONE_THREAD or any(w.ndim > 2 for w in weights):
         return False
     return not (model.jit_compile or has_accelerator())
+
+
+def _unoptimised(executor: str | None) -> context.FunctionCallOptions:
+    """Rewriting a light graph takes longer than a whole fit, and makes it no faster."""
+    config = context.context().config
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return context.FunctionCallOptions(executor, config)
 
 
 def _ops(function: Any) -> set[str]:

@@ -7,6 +7,7 @@ here; `skhpo.history.inputs` follows those.
 
 from __future__ import annotations
 
+import builtins
 import copyreg
 import functools
 import hashlib
@@ -32,6 +33,7 @@ import numpy as np
 from skhpo.contents import DATA_READERS
 from skhpo.libraries import Library, is_library, library_of
 from skhpo.mentions import Import, Mentions, mentions
+from skhpo.pickling import SelfPickling
 
 Reader = Callable[[Any], Sequence[Any]]
 Token = str | np.ndarray
@@ -43,6 +45,7 @@ MAX_OBJECTS = 20_000_000
 _LONG_LIST = 256
 _CHUNK_BYTES = 2**24
 _HEAP_TYPE = 1 << 9
+_PICKLE_HEADERS = {bytes([0x80, protocol]) for protocol in range(2, 6)}
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 _PLUMBING = {
     *("__dict__", "__weakref__", "__doc__", "__module__", "_abc_impl", "__firstlineno__"),
@@ -181,12 +184,19 @@ def _reduced(obj: Any) -> Sequence[Any]:
     registered = copyreg.dispatch_table.get(type(obj))
     reduced = registered(obj) if registered else obj.__reduce_ex__(4)
     if not isinstance(reduced, str):
+        # A pickle inside a pickle names the user's functions, and hides their code.
+        if any(type(part) is bytes and part[:2] in _PICKLE_HEADERS for part in reduced[1]):
+            return _attributes(obj) if hasattr(obj, "__dict__") else reduced
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
     # Pickle would store only a name, which stands for the code in a library alone.
     if reduced.endswith("(vectorized)"):
         raise Opaque("a function made by numpy.frompyfunc cannot be read")
     module = getattr(obj, "__module__", None) or type(obj).__module__
     return [reduced, _origin(module), getattr(obj, "__wrapped__", None)]
+
+
+def _attributes(obj: Any) -> Sequence[Any]:
+    return [type(obj), dict(vars(obj))]
 
 
 def _own_object(obj: Any) -> Sequence[Any]:
@@ -228,7 +238,7 @@ def _function(function: FunctionType) -> Sequence[Any]:
     outside = [_reaches_outside(value, used) for group in groups for value in group.values()]
     outside += [name for name in used.globals if name in _RUNS_UNSEEN_CODE and name not in scope]
     warnings = [_Unreadable(f"{code.co_qualname} uses {name}") for name in outside if name]
-    added = {name: function.__builtins__.get(name) for name in used.globals if name not in scope}
+    added = {name: vars(builtins).get(name) for name in used.globals if name not in scope}
     return [
         code,
         defaults,
@@ -357,6 +367,7 @@ def _refuse(part: _Unreadable) -> NoReturn:
 readers.update(
     {
         _Unreadable: _refuse,
+        SelfPickling: _attributes,
         FunctionType: _function,
         CodeType: _code,
         type: _class,

@@ -31,7 +31,8 @@ class Mentions(NamedTuple):
 def mentions(code: CodeType) -> Mentions:
     """List what `code`, and the code nested in it, names."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    reads, names, whole = set(), set(code.co_names), set()
+    reads, names = set(), set(code.co_names)
+    whole: set[str] = set()
     imports, aliases = [], []
     for place, step in enumerate(steps[:-1]):
         following = steps[place + 1]

@@ -115,6 +115,8 @@ def write_package(tmp_path, monkeypatch):
         "from mine import sub\ndef f(): return getattr(sub, 'h')()",
         "from mine import sub\ndef g(m): return m.h()\ndef f(): return g(sub)",
         "from mine import sub\ndef f(m=sub): return m.h()",
+        "import joblib, mine.sub\nf = joblib.wrap_non_picklable_objects(mine.sub.h)",
+        "import skhpo, mine.sub\nf = skhpo.ProgressiveGridSearch(mine.sub.h, {})",
     ],
 )
 def test_an_edit_in_the_users_own_module_counts_however_it_is_imported(write_package, source):

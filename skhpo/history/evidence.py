@@ -19,13 +19,13 @@ class Source(NamedTuple):
     def merits(self) -> np.ndarray:
         """Give each trial 1 if it was the best, 1/2 if it was typical and 0 if it failed."""
         behind = self.regrets[np.isfinite(self.regrets) & (self.regrets > 0)]
-        return 1 / (1 + self.regrets / (np.median(behind) if len(behind) else 1))  # type: ignore[no-any-return]
+        return 1 / (1 + self.regrets / (np.median(behind) if len(behind) else 1))
 
 
 def weights(sources: list[Source]) -> np.ndarray:
     """Weigh sources by closeness. One that is far closer than the rest takes nearly all."""
     closeness = (np.array([source.distance for source in sources]) + 0.1) ** -2.0
-    return closeness / closeness.sum()  # type: ignore[no-any-return]
+    return closeness / closeness.sum()
 
 
 def width(sources: list[Source]) -> float:

@@ -76,7 +76,7 @@ class Experiment:
         rows = zip(*(self.trials[column] for column in TRIAL_COLUMNS), strict=True)
         records = [Record(key, number, params, raced, {}) for key, number, params, raced in rows]
         for trial, fold, *values in zip(*(self.fits[c] for c in FIT_COLUMNS), strict=True):
-            records[trial].folds[fold] = result_from(values)  # type: ignore[index]
+            records[trial].folds[fold] = result_from(values)
         return records
 
     def extended(self, records: Iterable[Record], files: Mapping[str, str]) -> Self:

@@ -129,9 +129,10 @@ class Identity:
         elif kind is ModuleView and _is_imported(obj.name):
             plain_members = (n for n, v in obj.members.items() if type(v) is not ModuleView)
             self.code.update((obj.name, name) for name in plain_members)
-        elif (kind is FunctionType or issubclass(kind, type)) and _is_imported(obj.__module__):
-            if vars(sys.modules[obj.__module__]).get(obj.__qualname__) is obj:
-                self.code.add((obj.__module__, obj.__qualname__))
+        elif kind is FunctionType or issubclass(kind, type):
+            module, name = obj.__module__, obj.__qualname__
+            if _is_imported(module) and vars(sys.modules[module]).get(name) is obj:
+                self.code.add((module, name))
 
 
 def _is_imported(module: str) -> bool:

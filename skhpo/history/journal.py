@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from skhpo.history.experiment import Experiment, Record, result_from, result_values
-from skhpo.history.file import FORMAT, VERSION, HistoryError, check_size, check_version
+from skhpo.history.file import FORMAT, VERSION, HistoryError, check_version
 from skhpo.history.inputs import combine
 
 _SYNC_SECONDS = 1
@@ -62,7 +62,6 @@ def read_journal(path: Path) -> Experiment | None:
     """Read as far as the lines are whole. Give `None` if not even the first is."""
     entries = []
     with suppress(FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError):
-        check_size(path, path.stat().st_size)
         for line in path.read_bytes().splitlines():
             entries.append(json.loads(line))
     if not entries:

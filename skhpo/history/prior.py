@@ -109,7 +109,7 @@ class Prior(Strategy):
             if index < axis.n_ordered:
                 index = axis.at(axis.positions[index] + self._rng.normal(0, width))
             if axis.n_ordered < len(axis) and self._rng.random() < width:
-                index = self._rng.integers(len(axis))
+                index = int(self._rng.integers(len(axis)))
             indices.append(int(index))
         return Node(node.grid, tuple(indices))
 

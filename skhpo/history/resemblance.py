@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from skhpo.history.experiment import Experiment
 from skhpo.history.profile import SPREADS, Profile
 from skhpo.history.sketch import share_within
+from skhpo.strategies.axis import is_number
 
 _CONTAINED = 0.9  # of the rows; a few may have been mended or made up since
 _SHARED = 0.02
@@ -117,7 +117,7 @@ def _short(name: str) -> str:
 def _gap(ours: Any, theirs: Any) -> float:
     if ours == theirs or (ours != ours and theirs != theirs):
         return 0
-    if isinstance(ours, Real) and isinstance(theirs, Real) and 0 < ours * theirs < math.inf:
+    if is_number(ours) and is_number(theirs) and 0 < ours * theirs < math.inf:
         return min(1.0, abs(math.log10(ours / theirs)))
     if isinstance(ours, Mapping) and isinstance(theirs, Mapping):
         return float(ours["label"] != theirs["label"])

@@ -51,7 +51,8 @@ def label(value: Any, depth: int = 3) -> str:
         else:
             items = [label(item, depth - 1) for item in value]
         brackets = "{}" if isinstance(value, dict) else "[]" if isinstance(value, list) else "()"
-        text = brackets[0] + ", ".join(items) + brackets[1]
+        comma = "," * (brackets == "()" and len(items) == 1)
+        text = brackets[0] + ", ".join(items) + comma + brackets[1]
     else:
         text = f"{kind}{tuple(value.shape)}" if isinstance(value, np.ndarray) else kind
     return text[:_LONGEST_LABEL]

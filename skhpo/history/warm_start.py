@@ -87,7 +87,7 @@ class Review:
             else:
                 self._ruled_out[experiment.id] = "it has no complete trial"
         # Of equally near ones, the latest comes first.
-        self._sources = sorted(reversed(self._sources), key=lambda source: source.distance)
+        self._sources = sorted(self._sources[::-1], key=lambda source: source.distance)
 
     def plan(self, asked: bool | str, placement: Placement, seed: int) -> dict[str, Any]:
         """Give the prior as plain data, so that a resumed search can follow the same one."""

@@ -10,18 +10,22 @@ from skhpo.history.identity import Identity
 from skhpo.history.placement import Finder
 from skhpo.search.tally import Tally
 from skhpo.strategies.lattice import Lattice
-from skhpo.trial import Candidate
+from skhpo.trial import Candidate, Node
 
 _MOST_OF_THE_BUDGET = 0.75
 
 
 def choose_carried(records: Iterable[Record], identity: Identity, tally: Tally) -> list[str]:
     """Give the keys of the trials to carry over, in the order in which to tell them."""
-    inside = [record for record, _ in _located(records, identity, tally.strategy.lattice)]
+    ranked = sorted(records, key=lambda r: (len(r.folds) == tally.n_folds, _mean(r)), reverse=True)
+    # A wider range has coarser nodes, and each node takes one trial.
+    by_node: dict[Node, Record] = {}
+    for record, candidate in _located(ranked, identity, tally.strategy.lattice):
+        by_node.setdefault(candidate.node, record)
+    inside = list(by_node.values())
     complete = [record for record in inside if len(record.folds) == tally.n_folds]
     if not complete:
         return []
-    complete.sort(key=_mean, reverse=True)
     # As in any race, a trial may lack folds only while its mean is below the leader's.
     partial = [r for r in inside if r.raced_out and len(r.folds) < tally.n_folds and tally.racing]
     chosen = complete + [record for record in partial if _mean(record) < _mean(complete[0])]
@@ -47,7 +51,7 @@ def carry_over(records: Iterable[Record], identity: Identity, tally: Tally) -> N
 def _located(
     records: Iterable[Record], identity: Identity, lattice: Lattice
 ) -> Iterator[tuple[Record, Candidate]]:
-    """Yield the records that are candidates of `lattice`. A variable they lack is at its default."""
+    """Yield the records that lie in `lattice`. A variable that they lack is at its default."""
     grids = [{n: (a, Finder(a, identity.store)) for n, a in g.items()} for g in lattice.grids]
     for record in records:
         for grid in grids:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -32,8 +31,8 @@ class Evaluator(ABC):
     """Whether a candidate's first fold in a process costs much more than its others."""
     cancelled: bool = False
     """Set when the search is interrupted, for fits that are running in threads."""
-    watch: Callable[[Callable[[], FoldResult]], FoldResult] = staticmethod(operator.call)
-    """Runs each fit. A history puts in its place one that follows what the fit reads."""
+    watch: Callable[[Callable[[], FoldResult]], FoldResult] | None = None
+    """Set by a history, to run each fit and follow the files that it reads."""
 
     @abstractmethod
     def evaluate(self, job: Job, fold: int) -> FoldResult:
@@ -72,13 +71,16 @@ class Job:
             try:
                 if fold not in self.stored:
                     self.check_time(evaluator)
-                fit = partial(evaluator.evaluate, self, fold)
-                done[fold] = self.stored.get(fold) or evaluator.watch(fit)
+                done[fold] = self.stored.get(fold) or self._fit(evaluator, fold)
             except OutOfTime:
                 break
             if is_beaten(self.race, {**self.earlier, **done}):
                 break
         return done
+
+    def _fit(self, evaluator: Evaluator, fold: int) -> FoldResult:
+        fit = partial(evaluator.evaluate, self, fold)
+        return evaluator.watch(fit) if evaluator.watch else fit()
 
     def check_time(self, evaluator: Evaluator) -> None:
         if evaluator.cancelled or time.time() > self.deadline:

@@ -65,7 +65,7 @@ def pass_on_lineage(search: Any, clone: Search) -> Search:
 
 
 def _lineage(search: Any) -> Lineage:
-    return vars(search).setdefault("_lineage", Lineage())  # type: ignore[no-any-return]
+    return vars(search).setdefault("_lineage", Lineage())
 
 
 class Memory(Observer):

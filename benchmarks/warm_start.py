@@ -1,0 +1,256 @@
+"""Fits that a warm start saves, replayed on the tables through a real history file.
+
+    python -m benchmarks.warm_start [HALF [SEEDS]]
+
+The target's experiment is never in the history. Fits on its earlier rows are real, and are kept
+in benchmarks/.cache/.
+"""
+
+import shutil
+import sys
+import tempfile
+import warnings
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import joblib
+import numpy as np
+import optuna
+import pandas as pd
+from matplotlib.figure import Figure
+from optuna.distributions import CategoricalDistribution, IntDistribution
+from sklearn.base import clone
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
+
+from benchmarks import tables
+from benchmarks.lookup import Meter
+from benchmarks.tables import CACHE, GRIDS, HALVES, N_FOLDS, data_sets, load_table
+from skhpo import History
+from skhpo.search.cross_validation import Problem
+from skhpo.search.job import Evaluator
+from skhpo.search.loop import run_search
+from skhpo.search.memory import remember
+from skhpo.search.subjects import problem_subject
+from skhpo.search.tally import Budget, Tally
+from skhpo.strategies.guided import Guided
+from skhpo.strategies.lattice import Lattice
+from skhpo.trial import FoldResult
+
+PLOT = Path(__file__).parents[1] / "docs/images/warm_start.png"
+FAMILIES = ("svm", "tree", "boosting")
+N_FITS = 250
+N_ENQUEUED = 5
+PAST_SEED = 1000
+PEER = "Optuna, best enqueued"
+SCENARIOS = {
+    "20% more rows": (True, PEER),
+    "resampled": (True, PEER),
+    "other data sets": (True, "nearest", PEER),
+    "misleading": (True, PEER),
+}
+
+
+class Replay(Evaluator):
+    """Shows the history the real problem, and takes the scores from `score(params, fold)`."""
+
+    n_folds = N_FOLDS
+
+    def __init__(self, family, data_set, X, y, score):
+        self.grid, self._score = GRIDS[family], score
+        model, splits = tables.make_estimator(family, data_set), tables.make_splits(data_set, X, y)
+        self.problem = Problem(model, X, y, splits, {}, check_scoring(model), {})
+
+    def subject(self, lattice):
+        return problem_subject(self.problem)
+
+    def evaluate(self, job, fold):
+        return FoldResult(self._score(job.candidate.params, fold))
+
+
+def search(replay, seed, history=None, warm_start=False, n_fits=0):
+    """Run the default search, and on to `n_fits`. Give its fits at 10 trials and at its end."""
+    marks = {}
+
+    def stop(trials):
+        if len(trials) == 10:
+            marks["10 trials"] = tally.n_fits
+        if tally.strategy.converged():
+            marks.setdefault("end", tally.n_fits)
+        return "end" in marks and tally.n_fits >= n_fits
+
+    tally = Tally(
+        Guided(Lattice(replay.grid), seed), Budget(stop=stop), n_folds=N_FOLDS, racing=True
+    )
+    options = SimpleNamespace(history=history, warm_start=warm_start)
+    remember(options, tally, replay, seed, "score", 1)
+    run_search(tally, replay, n_jobs=None)
+    return marks.get("10 trials", tally.n_fits), marks.get("end", tally.n_fits)
+
+
+def on_table(meter):
+    table = meter.table
+    X, _, y, _ = rows_of(table.family, table.data_set)
+    return Replay(table.family, table.data_set, X, y, lambda p, k: meter.score(table.place(p), k))
+
+
+rows_of = cache(tables.load_rows)
+
+
+def earlier_rows(table, scenario):
+    """Give five sixths of the rows, or as many drawn afresh from the whole data set."""
+    X, X_rest, y, y_rest = rows_of(table.family, table.data_set)
+    if scenario != "resampled":
+        return X[: len(X) * 5 // 6], y[: len(y) * 5 // 6]
+    pool = np.vstack([X, X_rest]), np.r_[y, y_rest]
+    return train_test_split(*pool, train_size=len(y), random_state=1)[::2]
+
+
+def record_past(table, scenario, seed, path):
+    """Fill the history at `path` with default searches."""
+    family, name = table.family, table.data_set
+    if scenario == "other data sets":
+        for other in (n for half in HALVES for n in data_sets(family, half) if n != name):
+            History(path).merge(past_on_table(family, other, seed, path.parent))
+        return
+    replay = Replay(family, name, *earlier_rows(table, scenario), None)
+    if scenario == "misleading":
+        # It looks like the same task, and says that the worst settings are the best.
+        replay._score = lambda params, fold: -table.scores[(*table.place(params), fold)]
+        search(replay, PAST_SEED + seed, path)
+        return
+    file = CACHE / f"{family}-{name}-{scenario}.joblib"
+    known = joblib.load(file) if file.exists() else {}
+
+    def fit(params, fold):
+        if (key := (table.place(params), fold)) not in known:
+            model, X, y = clone(replay.problem.estimator), replay.problem.X, replay.problem.y
+            train, test = replay.problem.splits[fold]
+            known[key] = model.set_params(**params).fit(X[train], y[train]).score(X[test], y[test])
+        return known[key]
+
+    replay._score = fit
+    search(replay, PAST_SEED + seed, path)
+    joblib.dump(known, file)
+
+
+@cache
+def past_on_table(family, data_set, seed, folder):
+    path = folder / f"{family}-{data_set}-{seed}.joblib"
+    search(on_table(Meter(load_table(family, data_set))), PAST_SEED + seed, path)
+    return path
+
+
+def optuna_enqueued(meter, seed, path):
+    """TPE with Wilcoxon pruning and free repeats, after the past's best trials for this task."""
+    grid, history = meter.table.grid, History(path)
+    task = "regression" if meter.table.data_set in tables.REGRESSION else "classification"
+    alike = history.experiments().loc[lambda found: found.task == task].id
+    past = history.trials().loc[lambda found: found.experiment.isin(alike)]
+    past = past[past.status == "complete"].sample(frac=1, random_state=seed)
+    ranks = past.groupby("experiment").score.rank(method="first", ascending=False)
+    best = past.loc[ranks.sort_values(kind="stable").index[: max(N_ENQUEUED, len(alike))]]
+    study = optuna.create_study(
+        direction="maximize",
+        sampler=optuna.samplers.TPESampler(seed=seed),
+        pruner=optuna.pruners.WilcoxonPruner(p_threshold=0.3, n_startup_steps=0),
+    )
+    for row in best.to_dict("records"):
+        study.enqueue_trial({name: grid[name].index(row[f"param_{name}"]) for name in grid})
+    places = {
+        name: IntDistribution(0, len(v) - 1) if len(v) > 2 else CategoricalDistribution([0, 1])
+        for name, v in grid.items()
+    }
+    rng, known = np.random.default_rng(seed), {}
+    for _ in range(N_FITS):
+        trial = study.ask(places)
+        if (place := tuple(trial.params[name] for name in grid)) not in known:
+            scores = []
+            for fold in rng.permutation(N_FOLDS).tolist():
+                scores.append(meter.score(place, fold))
+                trial.report(scores[-1], fold)
+                if trial.should_prune():
+                    break
+            known[place] = np.mean(scores)
+        study.tell(trial, known[place])
+        if len(meter.fits) >= N_FITS:
+            break
+
+
+def run(table, seed, method, past=None):
+    """Give the regret after each fit, and the fits and regret at two marks."""
+    meter, marks = Meter(table), (N_FITS, N_FITS)
+    if method == PEER:
+        optuna_enqueued(meter, seed, past)
+    else:
+        history = past and shutil.copy(past, past.with_name("copy.joblib"))
+        marks = search(on_table(meter), seed, history, method, N_FITS)
+    regret = np.pad(meter.run().regret, (0, N_FITS), mode="edge")
+    return {
+        "curve": regret[:N_FITS],
+        "fits at 10 trials": marks[0],
+        "regret at 10 trials": regret[marks[0] - 1],
+        "fits at end": marks[1],
+        "regret at end": regret[marks[1] - 1],
+    }
+
+
+def measure(half, n_seeds, folder, scenarios=SCENARIOS):
+    for family in FAMILIES:
+        for name in data_sets(family, half):
+            table = load_table(family, name)
+            for seed in range(n_seeds):
+                facts = {"family": family, "data set": name}
+                yield facts | {"scenario": "cold", "method": "cold"} | run(table, seed, False)
+                for scenario, methods in scenarios.items():
+                    (past := folder / "past.joblib").unlink(missing_ok=True)
+                    record_past(table, scenario, seed, past)
+                    for method in methods:
+                        labels = {"scenario": scenario, "method": str(method)}
+                        yield facts | labels | run(table, seed, method, past)
+
+
+def summarise(runs):
+    """Tabulate the fits after which the mean regret is down to the cold search's."""
+    rows = {}
+    for family, own in [*runs.groupby("family", sort=False), ("all", runs)]:
+        cold = own[own.method == "cold"].mean(numeric_only=True)
+        for labels, group in own.groupby(["scenario", "method"], sort=False):
+            curve, row = np.mean(group.curve.tolist(), axis=0), {}
+            for mark in ("10 trials", "end"):
+                reached = np.flatnonzero(curve <= cold[f"regret at {mark}"] + 1e-9)
+                row[f"fits to cold's {mark}"] = reached[0] + 1 if len(reached) else np.nan
+            rows[family, *labels] = row | group.mean(numeric_only=True).to_dict()
+    return pd.DataFrame(rows).T
+
+
+def plot(runs):
+    figure = Figure(figsize=(12, 3.2), layout="constrained")
+    panels = figure.subplots(1, len(SCENARIOS), sharey=True)
+    colours = {"cold": "grey", "True": "C0", "nearest": "C2", PEER: "C1"}
+    for scenario, panel in zip(SCENARIOS, panels, strict=True):
+        for method, group in runs[runs.scenario.isin(["cold", scenario])].groupby("method"):
+            label = method if method in ("cold", PEER) else f"warm_start={method}"
+            curve = np.mean(group.curve.tolist(), axis=0)
+            panel.plot(np.arange(1, N_FITS + 1), curve, colours[method], label=label)
+        panel.set(title=scenario, xlabel="fits", yscale="log", ylim=(0.03, 10))
+        panel.grid(alpha=0.3)
+    panels[0].set_ylabel("mean regret, in points")
+    panels[2].legend(frameon=False)
+    figure.savefig(PLOT, dpi=90)
+
+
+def main(half="reported", n_seeds=5):
+    with tempfile.TemporaryDirectory() as folder:
+        runs = pd.DataFrame(measure(half, int(n_seeds), Path(folder)))
+    if half == "reported":
+        plot(runs)
+    print(summarise(runs).round(3).to_string())
+
+
+if __name__ == "__main__":
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        main(*sys.argv[1:])

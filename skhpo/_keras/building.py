@@ -85,6 +85,7 @@ class _Snapshot:
         self._tracker = self._attributes.get("_tracker")
         self._was_locked = getattr(self._tracker, "locked", None)
         held += getattr(self._tracker, "stored_ids", {}).values()
+        held += [store for _, store in getattr(self._tracker, "config", {}).values()]
         self._contents = [
             (container, kind, kind(container))
             for container in held

@@ -11,7 +11,6 @@ import time
 import numpy as np
 import optuna
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from skhpo import ProgressiveGridSearch
 from skhpo.space import Real
@@ -135,8 +134,7 @@ def own_cost():
 
 if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    with threadpool_limits(1):
-        print("Median gap to the minimum, by number of calls")
-        print(quality(int(sys.argv[1]) if sys.argv[1:] else 10).to_string(float_format="%.3g"))
-        print("\nMilliseconds of the search's own time per candidate")
-        print(own_cost().round(1))
+    print("Median gap to the minimum, by number of calls")
+    print(quality(int(sys.argv[1]) if sys.argv[1:] else 10).to_string(float_format="%.3g"))
+    print("\nMilliseconds of the search's own time per candidate")
+    print(own_cost().round(1))

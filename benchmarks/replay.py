@@ -99,7 +99,7 @@ def until_converged(table, n_seeds):
 
 def auto_stop(tables, n_seeds):
     def rows(table):
-        small = [until_converged(table.thinned(steps), 3) for steps in THINNINGS[table.family]]
+        small = [until_converged(table.thinned(steps), 2) for steps in THINNINGS[table.family]]
         return [row for run in (until_converged(table, n_seeds), *small) for row in run]
 
     runs = pd.DataFrame(
@@ -168,7 +168,7 @@ def main(half="reported", n_seeds=10):
     for title, result in {
         "To reach TPE's regret after 50 trials": partial(reach, runs),
         "Regret by fits": partial(checkpoints, runs),
-        'stop="auto"': partial(auto_stop, every_table, n_seeds),
+        'stop="auto"': partial(auto_stop, every_table, n_seeds // 2),
         "Unequal folds": partial(unequal_folds, half, n_seeds // 2),
     }.items():
         print(f"\n{title}\n{result().round(3).to_string()}", flush=True)

@@ -132,7 +132,7 @@ def load_rows(family, data_set):
 
 def data_sets(family, half):
     if family == "mlp":  # these tables take minutes each, so nothing was tuned on them
-        return HALVES[half][::2] if half == "reported" else ()
+        return HALVES[half][::4] if half == "reported" else ()
     return [name for name in HALVES[half] if family != "boosting" or name not in MANY_CLASSES]
 
 

@@ -46,7 +46,7 @@ class Convergence:
             return True
         # Without racing, a tenth of the fits would buy too few trials.
         n_folds = len(self._evidence.standings.leader)
-        if not (self._is_racing and n_folds):
+        if not (self._is_racing and n_folds > 1):
             return False
         running = n_running * self._n_fits / len(self._evidence)
         return ((self._n_fits + running) / n_folds + 1) / _SHARE_OF_GRID > self._n_nodes

@@ -26,8 +26,9 @@ _NEAR, _FAR = 200, 150  # nodes to choose from: around the best trials, and anyw
 _MOST_TO_FIT = 300
 _MOST_TO_TUNE = 120
 _RETUNE_GROWTH = 1.25
-_MOST_OPENING = 8
-_PULL_TO_MIDDLE = 15  # it counts for about as much as this many trials
+_MOST_OPENING = 10
+_PULL_TO_MIDDLE = 35  # it is divided by the number of trials
+_CURIOSITY = 1.3  # widens the surrogate's error bars, as a poor guess is dropped cheaply
 
 
 class Guided(Strategy):
@@ -47,7 +48,7 @@ class Guided(Strategy):
         self._has_head_start = False
         self._next_tuning = 0.0
         self._n_variables = max(map(len, self._coordinates.variables))
-        self._n_opening = min(3 + 2 * self._n_variables, _MOST_OPENING) + len(lattice.grids) - 1
+        self._n_opening = min(2 + 4 * self._n_variables, _MOST_OPENING) + len(lattice.grids) - 1
 
     def ask(self) -> Candidate | None:
         while len(self.visited) < self.lattice.size:
@@ -107,7 +108,7 @@ class Guided(Strategy):
         self._learn(warped)
         # Complete trials win ties: a raced-out one is never estimated above the leader.
         order = np.lexsort([self._evidence.doubts(), -warped])
-        ranks = np.minimum(self._rng.geometric(0.5, _NEAR), len(order)) - 1
+        ranks = np.minimum(self._rng.geometric(0.6, _NEAR), len(order)) - 1
         near = self._moves.around(self._evidence.block[order[ranks]], self._surrogate.lengths)
         block = self._admitted(np.vstack([near, self._moves.anywhere(_FAR, self._coarse_level())]))
         gains = self._gains(block, warped.max()) * self._chances(block, scores)
@@ -144,7 +145,7 @@ class Guided(Strategy):
             return np.empty(0)
         points = self._coordinates.points(block)
         mean, deviation = self._surrogate.predict(points, return_std=True)
-        deviation = np.maximum(deviation, 1e-9)
+        deviation = _CURIOSITY * np.maximum(deviation, 1e-9)
         lead = (mean - best) / deviation
         gains = deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / math.sqrt(2 * math.pi))
         ordered = np.array(self._coordinates.is_ordered)[self._coordinates.owners]
@@ -174,6 +175,7 @@ class Guided(Strategy):
 
     def _refill(self) -> bool:
         """Find new nodes by walking the levels, for when random draws miss those that are left."""
+        self._reserve = []
         while not self._reserve and (batch := self._levels.next_batch()):
             self._reserve = [c.node for c in batch if c.node not in self.visited]
         return bool(self._reserve)

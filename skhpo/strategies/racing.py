@@ -70,4 +70,4 @@ class Racer:
 
 def _caution(n_trials: int, n_folds: int) -> float:
     """Grow with the trials, as rivals get closer, and with the folds, as each is another chance."""
-    return 0.5 + 0.25 * math.log(max(n_trials / 25, 1) * max(n_folds * _FIRST_LOOK, 1))
+    return max(0.25 * math.log(n_trials / 3 * max(n_folds * _FIRST_LOOK, 1)), 0)

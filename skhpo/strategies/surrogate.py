@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,24 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Kernel
+from threadpoolctl import ThreadpoolController
 
 from skhpo.strategies.coordinates import Coordinates
 
 _STEPS = 12  # of the optimiser; each tuning goes on from the last
 # The kernel's four variances, each with the mean and the deviation of its log-normal prior.
-_VARIANCES = {"joint": (1, 1), "additive": (1, 1), "rough": (0.005, 2), "partial": (0.1, 1.5)}
+_VARIANCES = {"joint": (1, 1), "additive": (1, 1), "rough": (0.002, 2), "partial": (0.2, 1.5)}
 _WAVES = {2: 0.49, 4: 0.11}  # a smooth effect across one range, as frequencies and variances
+_BLAS = ThreadpoolController().select(user_api="blas")
+_BLAS_LOCK = threading.Lock()  # the limit is global, so two searches could leave it switched on
+
+
+@contextmanager
+def _small_arrays() -> Iterator[None]:
+    """Do without input checks and BLAS threads, which cost several times the work itself."""
+    unchecked = sklearn.config_context(assume_finite=True, skip_parameter_validation=True)
+    with _BLAS_LOCK, _BLAS.limit(limits=1), unchecked:
+        yield
 
 
 class Surrogate:
@@ -27,10 +40,10 @@ class Surrogate:
     def __init__(self, coordinates: Coordinates) -> None:
         n_variables = max(map(len, coordinates.variables))
         # Points lie further apart the more variables there are.
-        lengths = np.where(coordinates.is_ordered, 0.5, 1) * math.sqrt(max(n_variables, 2) / 2)
+        lengths = np.where(coordinates.is_ordered, 0.4, 0.5) * math.sqrt(max(n_variables, 2) / 2)
         means, deviations = zip(*_VARIANCES.values(), strict=True)
         self._prior = np.log([*lengths, *means])
-        self._spread = np.array([1] * len(lengths) + list(deviations))
+        self._spread = np.array([1.3] * len(lengths) + list(deviations))
         self._kernel = _Landscape(self._prior, coordinates.owners, max(n_variables, 1))
 
     @property
@@ -49,12 +62,12 @@ class Surrogate:
         self._process = GaussianProcessRegressor(
             self._kernel, alpha=1e-8, optimizer=self._tune if tune else None, copy_X_train=False
         )
-        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+        with _small_arrays():
             self._process.fit(np.column_stack([points, doubts]), scores)
         self._kernel = self._process.kernel_
 
     def predict(self, points: np.ndarray, return_std: bool = False) -> Any:
-        with sklearn.config_context(assume_finite=True):
+        with _small_arrays():
             padded = np.column_stack([points, np.zeros(len(points))])
             return self._process.predict(padded, return_std=return_std)
 

@@ -1,7 +1,9 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from skhpo.space import Real
 from skhpo.strategies.guided import Guided
@@ -123,3 +125,10 @@ def test_every_choice_is_tried_before_it_converges(drive):
     lattice = Lattice({"name": [f"model{i}" for i in range(70)]})
     trials = drive(Guided(lattice, 0), lambda name: -int(name[5:]), auto_stop=True)
     assert len(trials) == 70
+
+
+def test_the_users_blas_threads_are_left_as_they_were(drive):
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(3) as pool:
+        before = threadpool_info()
+        list(pool.map(lambda seed: drive(Guided(Lattice(SQUARE), seed), bowl, 20), range(3)))
+        assert threadpool_info() == before

@@ -25,7 +25,8 @@ from skhpo._keras.cross_validation import (
     configure,
     refuse_trained,
 )
-from skhpo._keras.mending import last_step, mend
+from skhpo._keras.inline.builder import Builder, as_builder
+from skhpo._keras.mending import last_step, mend, with_last_step
 from skhpo._keras.metrics import Criterion, choose_criterion
 from skhpo._keras.probe import Probe
 from skhpo._keras.scorer import VARYING_LOSS, KerasScorer
@@ -55,7 +56,7 @@ class AutoKerasSearchCV(SearchCV):
     estimator : function, keras.Model, scikeras wrapper or Pipeline
         A function that returns a compiled model (it may take scikeras's ``meta``), a compiled
         model that has not been trained, a `skhpo.keras` model, a wrapper, or a pipeline that
-        ends in a wrapper.
+        ends in any of these.
     param_distributions : dict or list of dicts, optional
         Arguments of the function, ``learning_rate``, ``batch_size`` or any other parameter of
         the wrapper, each with a list, a range or a distribution. Around a pipeline the keys
@@ -185,10 +186,13 @@ class AutoKerasSearchCV(SearchCV):
     def _plan(self, X: Any, y: Any, params: Params, seed: int) -> tuple[CrossValidation, Course]:
         if y is None:
             raise ValueError("AutoKerasSearchCV requires y to be passed, but the target y is None.")
-        named = Lattice(self._named_space())
         task = self._task()
         estimator = self._wrapped(task)
-        prefix = last_step(estimator)[0]
+        prefix, last, _ = last_step(estimator)
+        grids, unused = self._named_space(), None
+        if isinstance(inline := as_builder(last.model), Builder):
+            grids, unused = inline.join(grids, prefix), functools.partial(inline.unused, prefix)
+        named = Lattice(grids, unused=unused)
         params = _addressed(params, prefix, {*SETTINGS, "validation_data"})
         estimator = self._with_epochs(estimator, named, params)
         refuse_trained(estimator)
@@ -203,18 +207,16 @@ class AutoKerasSearchCV(SearchCV):
             problem.fit_params = _addressed(problem.fit_params, prefix, {"sample_weight"})
         self.metric_, sign = self._describe_metric(problem)
         self.direction_ = "maximize" if sign > 0 else "minimize"
-        grids = self._named_space()
         if self.infer_space:
             grids = suggestions.extend(grids, problem, self.metric_)
         self.search_space_ = grids
-        lattice = Lattice(grids, constraint=self.constraint)
+        lattice = Lattice(grids, constraint=self.constraint, unused=unused)
         evaluator = KerasCrossValidation(problem, lattice, seed, self.cv, groups, probe)
         return evaluator, self._course(lattice, suggestions, seed)
 
     def _course(self, lattice: Lattice, suggestions: Suggestions, seed: int) -> Course:
         budget = self._budget()
-        if budget.n_trials is None and budget.covers(lattice.size):
-            check_finite(lattice)
+        check_finite(lattice, budget)
         if self.sampler is None:
             strategy = Guided(lattice, seed)
         elif budget.converges:
@@ -230,7 +232,12 @@ class AutoKerasSearchCV(SearchCV):
         return {} if self.param_distributions is None else self.param_distributions
 
     def _is_bare(self) -> bool:
-        return not isinstance(self.estimator, BaseEstimator)
+        """Say whether the model, alone or at the end of a pipeline, comes without a wrapper."""
+        model = self._last()
+        return callable(model) and not isinstance(model, BaseEstimator)
+
+    def _last(self) -> Any:
+        return last_step(self.estimator)[1]
 
     def _task(self) -> tasks.Task | None:
         if not self._is_bare():
@@ -239,16 +246,17 @@ class AutoKerasSearchCV(SearchCV):
         if self.task != "auto":
             return self.task
         grid = Lattice(self._named_space()).grids[0]
-        return tasks.task_of_builder(self.estimator, {k: a.values[0] for k, a in grid.items()})
+        prefix, model, _ = last_step(self.estimator)
+        own = {k.removeprefix(prefix): a.values[0] for k, a in grid.items() if k.startswith(prefix)}
+        return tasks.task_of_builder(model, own)
 
     def _wrapped(self, task: tasks.Task | None) -> Any:
         """Give the estimator as one of our wrappers, or a pipeline that ends in one."""
         if self._is_bare():
-            wrapper = (KerasClassifier if task == "classification" else KerasRegressor)(
-                self.estimator
-            )
+            kind = KerasClassifier if task == "classification" else KerasRegressor
             with config_context(enable_metadata_routing=True):
-                return wrapper.set_fit_request(sample_weight=True)
+                wrapper = kind(self._last()).set_fit_request(sample_weight=True)
+            return with_last_step(self.estimator, wrapper)
         estimator = mend(self.estimator)
         if not isinstance(last := last_step(estimator)[1], Mended):
             raise TypeError(
@@ -280,7 +288,7 @@ class AutoKerasSearchCV(SearchCV):
         try:
             model = probe.base[1].model_
         except Exception as error:
-            as_classes = functools.partial(configure, KerasClassifier(self.estimator), seed)
+            as_classes = functools.partial(configure, self._wrapped("classification"), seed)
             try:
                 model = Probe(as_classes, named, X, y).base[1].model_
             except Exception:
@@ -291,7 +299,7 @@ class AutoKerasSearchCV(SearchCV):
             found = tasks.task_of_model(model)
             if found == "regression" or (found is None and not tasks.looks_like_classes(y, model)):
                 return
-        tasks.forget(self.estimator)
+        tasks.forget(self._last())
         raise ValueError(
             "This model seems to be a classifier, which could not be told before the data was "
             "seen, so folds may not have been stratified. Pass task='classification', or "
@@ -339,10 +347,11 @@ class AutoKerasSearchCV(SearchCV):
     def __sklearn_clone__(self) -> Self:
         """Share Keras objects by reference: a search trains only copies of them."""
         blank = copy.copy(self)
-        blank.estimator = None if self._is_bare() else mend(self.estimator)
+        is_bare = self._is_bare()
+        blank.estimator = with_last_step(self.estimator, None) if is_bare else mend(self.estimator)
         blank.param_distributions = None
         twin: Self = BaseSearchCV.__sklearn_clone__(blank)
-        twin.estimator = self.estimator if self._is_bare() else twin.estimator
+        twin.estimator = with_last_step(twin.estimator, self._last()) if is_bare else twin.estimator
         twin.param_distributions = copy.copy(self.param_distributions)
         return pass_on_lineage(self, twin)
 

@@ -31,11 +31,10 @@ class Course(NamedTuple):
 
 def plan_course(lattice: Lattice, strategy: str, budget: Budget, seed: int, racing: bool) -> Course:
     """`racing` says whether the user insists on it, which makes the order matter."""
+    check_finite(lattice, budget)
     if budget.converges and _is_small(lattice):
         budget = replace(budget, stop=None)
     visits_all = budget.covers(lattice.size)
-    if visits_all and budget.n_trials is None:
-        check_finite(lattice)
     if strategy == "uniform":
         order: Strategy = Uniform(lattice, seed)
     else:
@@ -59,7 +58,10 @@ def _is_small(lattice: Lattice) -> bool:
     return not lattice.continuous and not any(itertools.islice(allowed, SMALL_GRID, None))
 
 
-def check_finite(lattice: Lattice) -> None:
+def check_finite(lattice: Lattice, budget: Budget) -> None:
+    """Raise if nothing would end the search."""
+    if budget.n_trials is not None or not budget.covers(lattice.size):
+        return
     remedy = "Set n_trials, timeout or a stop rule, or leave stop='auto'"
     if lattice.continuous:
         raise ValueError(

@@ -27,9 +27,10 @@ class Parcel:
     text and mixed dataframes travel as cheaply as numbers.
     """
 
-    def __init__(self, evaluator: Evaluator, threads: int) -> None:
+    def __init__(self, evaluator: Evaluator, cores: int, slots: int) -> None:
+        """A job may use `cores`, and one worker process runs up to `slots` jobs at once."""
         self._token = uuid.uuid4().hex
-        self._threads = threads
+        self._threads = cores, slots
         self._arrays: list[np.ndarray] = []
         contents = evaluator, sklearn.get_config(), list(warnings.filters)
         try:
@@ -80,10 +81,11 @@ class _Shelf:
 _shelf = _Shelf()
 
 
-def _run(token: str, threads: int, job: bytes, *arrays: np.ndarray) -> Folds:
+def _run(token: str, threads: tuple[int, int], job: bytes, *arrays: np.ndarray) -> Folds:
     # TensorFlow reads these as it starts, and ignores the limits that joblib and Dask set.
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", os.environ.get("OMP_NUM_THREADS", str(threads)))
-    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+    cores, slots = map(str, threads)
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", os.environ.get("OMP_NUM_THREADS", cores))
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", slots)
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     evaluator, config, filters = _shelf.open(token, arrays)
     try:

@@ -108,7 +108,11 @@ class _Processes(Pool):
         self.workers = workers
         self._evaluator = evaluator
         self._n_jobs = n_jobs
-        self._parcel = Parcel(evaluator, threads=max(1, joblib.cpu_count() // workers))
+        dask = getattr(get_active_backend()[0], "client", None)
+        slots = max(dask.nthreads().values(), default=1) if dask else 1
+        self._parcel = Parcel(
+            evaluator, 1 if dask else max(1, joblib.cpu_count() // workers), slots
+        )
         self._sent: list[Job] = []
         self._held: deque[Job] = deque()
         self._suspects: list[Job] = []

@@ -1,5 +1,4 @@
 import functools
-import itertools
 import pickle
 import subprocess
 import sys
@@ -412,8 +411,6 @@ def test_settings_of_the_main_thread_reach_overlapping_fits(iris, mlp, monkeypat
 
 
 def test_the_deadline_cuts_a_fit_short(iris, mlp):
-    epochs = itertools.count()
-    counter = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: next(epochs))
-    search = AutoKerasSearchCV(mlp(), {"epochs": [1, 10**9]}, infer_space=False, timeout=3, cv=2)
-    search.fit(*iris, callbacks=[counter])
-    assert (search.stop_reason_, search.cv_results_["params"]) == ("timeout", [{"epochs": 1}])
+    wrapper, grid = KerasClassifier(mlp(), epochs=2), {"epochs": [2, 10**9]}
+    search = AutoKerasSearchCV(wrapper, grid, infer_space=False, timeout=3, cv=2).fit(*iris)
+    assert (search.stop_reason_, search.cv_results_["params"]) == ("timeout", [{"epochs": 2}])

@@ -1,0 +1,185 @@
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+import uuid
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import FitFailedWarning
+
+from skhpo import AutoKerasSearchCV, ProgressiveGridSearchCV, space
+
+X = np.arange(40.0).reshape(20, 2)
+
+
+def fragile(folder):
+    """Make an estimator whose worker dies once at x=2, and every time at x=-1."""
+
+    class Fragile(BaseEstimator):
+        def __init__(self, x=0):
+            self.x = x
+
+        def fit(self, X, y=None):
+            marks = Path(folder)
+            is_first = not list(marks.glob(f"{self.x} *"))
+            (marks / f"{self.x} {uuid.uuid4().hex}").touch()
+            if self.x == -1 or (self.x == 2 and is_first):
+                os.kill(os.getpid(), signal.SIGKILL)
+            return self
+
+        def score(self, X, y=None):
+            return -abs(self.x - 2.0)
+
+    return Fragile()
+
+
+def statuses(search):
+    return dict(zip(search.cv_results_["param_x"], search.cv_results_["status"], strict=True))
+
+
+@pytest.mark.filterwarnings("ignore:One or more")
+def test_a_dead_worker_costs_a_retry_and_only_a_repeat_offender_fails(tmp_path):
+    cv = [(np.arange(10), np.arange(10, 20))]
+    search = ProgressiveGridSearchCV(fragile(tmp_path), {"x": range(-1, 9)}, n_jobs=2, cv=cv)
+    with pytest.warns(FitFailedWarning, match="WorkerDied"):
+        search.fit(X)
+    assert statuses(search) == {-1: "failed"} | dict.fromkeys(range(9), "complete")
+    assert (search.best_params_, len(list(tmp_path.glob("-1 *")))) == ({"x": 2}, 2)
+
+
+@pytest.mark.parametrize("backend", ["threading", "multiprocessing"])
+def test_other_backends_give_the_same_search(backend):
+    from sklearn.linear_model import Ridge
+
+    def run():
+        search = ProgressiveGridSearchCV(
+            Ridge(), {"alpha": space.Real(0.1, 9)}, n_trials=9, n_jobs=2
+        )
+        return pd.DataFrame(search.fit(X, np.sin(X[:, 0])).cv_results_).filter(regex="score$|param")
+
+    with joblib.parallel_config(backend=backend):
+        other = run()
+    pd.testing.assert_frame_equal(other, run())
+
+
+def test_what_cannot_be_sent_to_workers_is_named():
+    import threading
+
+    lock = threading.Lock()
+    search = ProgressiveGridSearchCV(fragile(""), {}, n_jobs=2, scoring=lambda *_: lock.locked())
+    with pytest.raises(TypeError, match="cannot be sent to worker processes"):
+        search.fit(X)
+
+
+SLOW_FITS = """
+class Slow(sklearn.base.BaseEstimator):
+    def __init__(self, seconds=0): self.seconds = seconds
+    def fit(self, X, y=None):
+        if self.seconds > 1: pathlib.Path("waiting").touch()
+        time.sleep(self.seconds)
+        return self
+    def score(self, X, y=None): return 0.0
+
+search = skhpo.ProgressiveGridSearchCV(Slow(), {"seconds": [0, 600]}, n_jobs=2, pre_dispatch=1)
+"""
+ENDLESS_KERAS = """
+import keras
+def build():
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    return model
+
+def note(trials):
+    pathlib.Path("waiting").touch()
+
+grid = {"epochs": [2, *range(10**9, 10**9 + 9)]}
+search = skhpo.AutoKerasSearchCV(skhpo.KerasRegressor(build, epochs=2), grid, infer_space=False, stop=note, cv=2)
+"""
+
+
+@pytest.mark.parametrize("setup", [SLOW_FITS, ENDLESS_KERAS], ids=["workers", "keras threads"])
+def test_ctrl_c_keeps_finished_trials_and_leaves_nothing_behind(setup, tmp_path):
+    script = "import pathlib, time, numpy, psutil, sklearn, skhpo\n" + setup
+    script += textwrap.dedent("""
+        try:
+            search.fit(numpy.ones((2000, 100)), numpy.ones(2000))
+        except KeyboardInterrupt:
+            alive = [p for p in psutil.Process().children() if "popen_loky" in str(p.cmdline())]
+            print(len(search.cv_results_["params"]), len(alive), list(pathlib.Path().glob("*/*/*")))
+    """)
+    env = os.environ | {"JOBLIB_TEMP_FOLDER": str(tmp_path / "shared")}
+    command = [sys.executable, "-B", "-c", script]
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as child:
+        try:
+            while not (tmp_path / "waiting").exists() and child.poll() is None:
+                time.sleep(0.05)
+            child.send_signal(signal.SIGINT)
+            assert child.communicate(timeout=120)[0].split() == [b"1", b"0", b"[]"]
+        finally:
+            child.kill()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import Client, LocalCluster
+
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(host="127.0.0.1", **options) as workers, Client(workers) as client:
+        yield client
+
+
+@pytest.mark.xdist_group("dask")
+def test_dask_runs_keras_on_the_fast_trainer_with_the_data_sent_once(cluster, tmp_path):
+    import keras
+
+    def build():
+        model = keras.Sequential([keras.layers.Dense(1)])
+        model.compile("adam", "mse")
+        return model
+
+    def where(estimator, X, y):
+        assert estimator.model_.train_function is None, "it went through keras.fit"
+        return os.getpid()
+
+    def graphs_and_transfers(dask_worker):
+        from skhpo._keras import graphs
+
+        return len(graphs._cache), sum(t["total"] for t in dask_worker.transfer_incoming_log)
+
+    data = np.random.default_rng(0).random((4000, 100))
+    search = AutoKerasSearchCV(build, n_trials=6, epochs=1, cv=2, n_jobs=-1, racing=False)
+    search.set_params(scoring={"pid": where, "r2": "r2"}, refit="r2", history=tmp_path / "runs")
+    with joblib.parallel_config(backend="dask"):
+        search.fit(data, data[:, 0])
+    pids = {*search.cv_results_["split0_test_pid"], *search.cv_results_["split1_test_pid"]}
+    assert pids == set(cluster.run(os.getpid).values())
+    for n_graphs, n_bytes in cluster.run(graphs_and_transfers).values():
+        assert n_graphs == 2
+        assert n_bytes < 1.5 * data.nbytes
+
+
+@pytest.mark.xdist_group("dask")
+@pytest.mark.parametrize(
+    "alone", [False, True], ids=["mid-search", "with the only copy of the data"]
+)
+def test_a_search_on_dask_outlives_a_worker(alone, cluster, tmp_path):
+    cluster.wait_for_workers(2)
+    before = set(cluster.run(os.getpid).values())
+    grid = {"x": sorted(range(12), key=lambda x: alone and x != 2)}
+    window = 1 if alone else "2*n_jobs"
+    search = ProgressiveGridSearchCV(fragile(tmp_path), grid, n_jobs=-1, pre_dispatch=window)
+    with joblib.parallel_config(backend="dask"):
+        search.fit(np.random.default_rng(0).random((4000, 100)))
+    assert (statuses(search), search.best_params_) == (
+        dict.fromkeys(range(12), "complete"),
+        {"x": 2},
+    )
+    assert not all(map(psutil.pid_exists, before))

@@ -1,0 +1,68 @@
+import collections
+
+import numpy as np
+import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.datasets import load_wine
+from sklearn.decomposition import PCA
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skhpo import ProgressiveGridSearchCV
+from skhpo.search import prefixes
+
+X, y = load_wine(return_X_y=True)
+fits = collections.Counter()
+
+
+class Spoil(TransformerMixin, BaseEstimator):
+    """Writes to its input, and keeps the array that it returns."""
+
+    def __init__(self, name, power=1.0):
+        self.name, self.power = name, power
+
+    def fit_transform(self, X, y=None):
+        fits[self.name] += 1
+        self.seen_ = self.transform(X)
+        return self.seen_
+
+    def fit(self, X, y=None):
+        raise NotImplementedError
+
+    def transform(self, X):
+        X[:] = np.sign(X) * np.abs(X) ** self.power + 1
+        return X - self.seen_.mean(axis=0) if hasattr(self, "seen_") else X
+
+
+STEPS = [("scale", StandardScaler()), ("first", Spoil("first")), ("skip", "passthrough")]
+STEPS += [("pca", PCA(5)), ("second", Spoil("second")), ("model", RidgeClassifier(copy_X=False))]
+GRID = {"second__power": [0.5, 2], "model__alpha": [0.1, 100, 1000]}
+
+
+def whole_pipeline_score(pipeline, X, y):
+    return pipeline.decision_function(X).std() + len(pipeline.steps) + X.shape[1]
+
+
+@pytest.mark.parametrize("memory_share", [0.25, 1e-6, 0], ids=["ample", "tight", "none"])
+@pytest.mark.parametrize("scoring", [None, "f1_macro", whole_pipeline_score])
+def test_shared_steps_give_identical_scores(scoring, memory_share, monkeypatch):
+    monkeypatch.setattr(prefixes, "_MEMORY_SHARE", memory_share)
+    options = {"scoring": scoring, "cv": 3, "return_train_score": True, "refit": False}
+    weights = {"scale__sample_weight": y + 1.0, "model__sample_weight": 3.0 - y}
+    theirs = GridSearchCV(Pipeline(STEPS), GRID, **options).fit(X, y, **weights).cv_results_
+    fits.clear()
+    ours = ProgressiveGridSearchCV(Pipeline(STEPS), GRID, **options).fit(X, y, **weights)
+    for key in (key for key in theirs if key.startswith("split")):
+        np.testing.assert_array_equal(ours.cv_results_[key], theirs[key])
+    if memory_share != 1e-6:
+        assert fits == ({"first": 3, "second": 6} if memory_share else {"first": 18, "second": 18})
+
+
+def test_the_cache_stays_within_its_limit():
+    cache = prefixes.PrefixCache([])
+    cache.limit = 100
+    for key in range(5):
+        cache.keep(key, prefixes._Prefix([], (None, None), 0), 40)
+    assert [cache.get(key) is not None for key in range(5)] == [False] * 3 + [True] * 2

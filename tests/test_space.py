@@ -1,0 +1,77 @@
+import numpy as np
+import optuna.distributions as od
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from skhpo import ProgressiveGridSearch
+from skhpo.space import Bool, Categorical, Int, Real
+from skhpo.strategies.axis import make_axis
+
+
+def nodes(values, resolution=10):
+    return list(make_axis("x", values, resolution).values)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Real(2, 1), "inverted"),
+        (lambda: Int(3, 3), r"empty.*\[3\]"),
+        (lambda: Real(0, 1, log=True), "low > 0"),
+        (lambda: Real(0, np.inf), "finite"),
+        (lambda: Real(0, 1, step=2), "step"),
+        (lambda: Int(0.5, 3), "whole number"),
+        (lambda: Int(1, 3, resolution=99), "0 to 20"),
+        (lambda: Categorical([]), "empty"),
+        (lambda: Categorical("relu"), "list of choices"),
+        (lambda: nodes(range(10**12)), "limit"),
+        (lambda: nodes({1, 2}), "needs to be a list"),
+        (lambda: nodes(stats.uniform(0, -1)), "empty"),
+    ],
+)
+def test_a_bad_space_is_refused_with_its_cause(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(
+    st.integers(1, 10**9), st.integers(1, 10**9), st.booleans(), st.integers(0, 6), st.booleans()
+)
+def test_a_range_holds_both_ends_as_plain_distinct_rising_numbers(
+    low, span, log, resolution, whole
+):
+    kind, number = (Int, int) if whole else (Real, float)
+    values = nodes(kind(low, low + span, log=log, resolution=resolution))
+    assert (values[0], values[-1]) == (low, low + span)
+    assert values == sorted(set(values))
+    assert len(values) <= 2**resolution + 1
+    assert {type(value) for value in values} == {number}
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (Real(0, 0.3, step=0.1), [0, 0.1, 0.2, 0.3]),
+        (Real(1e-2, 1e2, log=True), [0.01, 0.1, 1, 10, 100]),
+        (Int(32, 100, step=32), [32, 64, 96]),
+        (Bool(), [False, True]),
+        ([8, None, 2, "sqrt", 1, 1.0, 4], [1, 1.0, 2, 4, 8, None, "sqrt"]),
+        (pd.Series([2, 1]), [1, 2]),
+        (stats.randint(1, 4), [1, 2, 3]),
+        (stats.uniform(1, 4), [1, 2, 3, 4, 5]),
+        (od.IntDistribution(2, 6, step=2), [2, 4, 6]),
+        (od.FloatDistribution(3, 3), [3]),
+        (od.CategoricalDistribution(["b", None]), ["b", None]),
+    ],
+)
+def test_every_way_to_write_values_gives_its_nodes(values, expected):
+    assert nodes(values, resolution=2) == expected
+
+
+def test_list_entries_are_never_merged():
+    search = ProgressiveGridSearch(None, {"x": [1, 1.0, True]})
+    assert sorted(type(params["x"]).__name__ for params in search) == ["bool", "float", "int"]

@@ -94,6 +94,8 @@ class _Snapshot:
         ]
         variable = self._attributes.get("_value")
         self._value = variable.read_value() if isinstance(variable, tf.Variable) else None
+        # Not Keras's flag: TensorFlow's stays on in a frozen layer, so that it can be thawed.
+        self._gets_gradients = getattr(variable, "trainable", None)
 
     def restore(self) -> None:
         vars(self._obj).clear()
@@ -105,4 +107,4 @@ class _Snapshot:
             self._tracker.locked = self._was_locked
         if self._value is not None:
             self._obj._value.assign(self._value)
-            self._obj._value._trainable = self._obj._trainable
+            self._obj._value._trainable = self._gets_gradients

@@ -63,6 +63,15 @@ def last_step(estimator: Any) -> tuple[str, Any, list[Any]]:
     return prefix, estimator, before
 
 
+def with_last_step(estimator: Any, step: Any) -> Any:
+    """Give `estimator` with `step` in the place of its last. `estimator` itself is not changed."""
+    if not isinstance(estimator, Pipeline):
+        return step
+    twin, (name, last) = copy.copy(estimator), estimator.steps[-1]
+    twin.steps = [*estimator.steps[:-1], (name, with_last_step(last, step))]
+    return twin
+
+
 def _parts(obj: Any) -> dict[Any, Any]:
     if type(obj) in (list, tuple):
         return dict(enumerate(obj))

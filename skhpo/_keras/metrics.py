@@ -46,6 +46,10 @@ class Criterion:
         return isinstance(self.measure, keras.Loss)
 
     @property
+    def corrects_keras(self) -> bool:
+        return type(self.measure) in _EXACT
+
+    @property
     def is_never_negative(self) -> bool:
         function = getattr(self.measure, "fn", None) or getattr(self.measure, "_fn", self.measure)
         name = str(getattr(function, "__name__", type(function).__name__)).lower()

@@ -13,6 +13,7 @@ from scikeras.wrappers import BaseWrapper
 
 from skhpo._keras import compiling
 from skhpo._keras.building import build_privately
+from skhpo._keras.inline.builder import Builder, as_builder
 from skhpo.pickling import deep_copy
 from skhpo.search.keys import UnknownKeyError
 
@@ -33,7 +34,7 @@ def builder_of(wrapper: BaseWrapper) -> Callable[..., Any] | keras.Model:
             f"The wrapper's model must be a Keras model or a function that returns one, got "
             f"{given!r}."
         )
-    return builder
+    return as_builder(builder)
 
 
 def builder_arguments(wrapper: BaseWrapper) -> dict[str, inspect.Parameter]:
@@ -41,6 +42,8 @@ def builder_arguments(wrapper: BaseWrapper) -> dict[str, inspect.Parameter]:
     builder = builder_of(wrapper)
     if isinstance(builder, keras.Model):
         return {}
+    if isinstance(builder, Builder):
+        return builder.arguments
     parameters = inspect.signature(builder).parameters
     return {
         n: p for n, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
@@ -49,7 +52,7 @@ def builder_arguments(wrapper: BaseWrapper) -> dict[str, inspect.Parameter]:
 
 def takes_any(wrapper: BaseWrapper) -> bool:
     builder = builder_of(wrapper)
-    return not isinstance(builder, keras.Model) and accepts_kwargs(builder)
+    return not isinstance(builder, keras.Model | Builder) and accepts_kwargs(builder)
 
 
 def plain_name(key: str) -> str:

@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from skhpo._keras import routing
 from skhpo._keras.compiling import compile_arguments, last_activation, stock_loss_name
+from skhpo._keras.inline.builder import Builder, as_builder
 from skhpo._keras.metrics import resolve
 from skhpo._keras.wrappers import KerasRegressor, Mended
 
@@ -44,6 +45,8 @@ def task_of_model(model: keras.Model) -> Task | None:
 
 def task_of_builder(builder: Any, params: dict[str, Any]) -> Task | None:
     """Build once to see; `params` has values for any arguments without a default."""
+    if isinstance(inline := as_builder(builder), Builder):
+        return task_of_model(inline.example())
     if isinstance(builder, keras.Model):
         return task_of_model(builder)
     if builder not in _probed:

@@ -70,8 +70,11 @@ def build(model: keras.Model, rows: Rows) -> Any:
     """Create the model's weights if it has none yet, and give the shapes of its outputs."""
     x = rows.head()[0]
     if isinstance(model, keras.Sequential) and not model.built and not tf.nest.is_nested(x):
-        with contextlib.suppress(ValueError):  # the call below explains it better
+        layers = list(model._layers)
+        try:
             model.build((None, *x.shape[1:]))
+        except ValueError:  # the call below explains it better, without the Input just added
+            model._layers = layers
     graph = getattr(model, "_functional", None) or model
     if hasattr(graph, "_outputs_struct") and not graphs.overrides(model, "call"):
         return graph._outputs_struct

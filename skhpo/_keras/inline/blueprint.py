@@ -85,17 +85,26 @@ class Blueprint:
         errors[0].add_note(f"None of the {len(errors)} combinations that were tried can be built.")
         raise errors[0]
 
-    def peek(self, read: Callable[[Any], T]) -> T:
-        """Read something that no choice changes, such as the number of a layer's outputs."""
+    def length(self) -> int:
+        """Give a length that no choice changes, such as the number of a layer's outputs."""
 
-        def attempt(params: Params) -> T:
+        def attempt(params: Params) -> int:
             with contextlib.ExitStack() as stack:
                 stack.enter_context(turns.seeded(0))
                 stack.callback(snapshot(self))
                 stack.callback(turns.name_counts().update, dict(turns.name_counts()))
-                return read(self.resolve(params))
+                return len(self.resolve(params))
 
-        return self.first(attempt)[1]
+        lengths = {self.first(attempt)[1]}
+        for params in itertools.islice(self._proposals(), 1, 3):
+            with contextlib.suppress(blame.BuildError):
+                lengths.add(attempt(params))
+        if len(lengths) > 1:
+            raise OpenChoicesError(
+                f"The length of {self._root!r} depends on a space, so it cannot be unpacked here. "
+                "Move the code that does so into a function marked @keras.searchable."
+            )
+        return lengths.pop()
 
     def _proposals(self) -> Iterator[Params]:
         middle = self.middle()

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from joblib import effective_n_jobs
 from keras.src.trainers.data_adapters.data_adapter_utils import class_weight_to_sample_weights
 from sklearn.model_selection import (
     GroupKFold,
@@ -64,6 +65,12 @@ class Data:
         self.is_batched = is_batched(x)
         self.labels: np.ndarray | None = None
         validation = _validation(settings.validation_data)
+        is_local = any(isinstance(source, tf.data.Dataset) for source in (x, validation))
+        if is_local and effective_n_jobs(settings.n_jobs) > 1:
+            raise ValueError(
+                "A tf.data.Dataset cannot be sent to other processes. Leave n_jobs unset, or use "
+                "arrays or a keras.utils.PyDataset."
+            )
         if self.is_batched:
             _check_batched(x, y, settings)
             self.given, self.sample = x, _sample_of_batches(x)

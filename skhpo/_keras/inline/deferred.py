@@ -68,14 +68,12 @@ class Deferred(pickling.SelfPickling):
         return operate(operator.getitem, self, key)
 
     def __iter__(self) -> Iterator[Any]:
-        from skhpo._keras.inline.blueprint import Blueprint
-
-        return (self[key] for key in range(Blueprint(self).peek(len)))
+        return (self[key] for key in range(self._length()))
 
     def __bool__(self) -> bool:
         raise OpenChoicesError(
             f"{self!r} has no value until a trial is built, so it cannot steer an `if` here. Move "
-            "this code into a function marked @keras.searchable, and pass it the spaces."
+            "it into a function marked @keras.searchable, and pass it the spaces and tensors."
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -98,8 +96,26 @@ class Deferred(pickling.SelfPickling):
         shown = [*map(_brief, plan.args), *(f"{k}={_brief(v)}" for k, v in plan.kwargs.items())]
         return f"{title(self)}({', '.join(shown)})"
 
+    def _length(self) -> int:
+        from skhpo._keras.inline.blueprint import Blueprint
+
+        return Blueprint(self).length()
+
     def _refuse(self, name: str) -> NoReturn:
         raise OpenChoicesError(f"{self!r} still has open choices, so it has no {name}. {REMEDY}")
+
+
+class DeferredValue(Deferred):
+    """A number or a shape. Comparing it must not quietly come out as unequal."""
+
+    __hash__ = Deferred.__hash__
+    __len__ = Deferred._length
+
+    def __eq__(self, other: object) -> Any:
+        return operate(operator.eq, self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return operate(operator.ne, self, other)
 
 
 class DeferredTensor(Deferred, keras.KerasTensor):
@@ -177,7 +193,7 @@ def apply(layer: Any, *args: Any, **kwargs: Any) -> Any:
 
 def operate(function: Callable[..., Any], *args: Any) -> Any:
     is_tensor = function is not getattr and any(isinstance(a, keras.KerasTensor) for a in args)
-    return defer(DeferredTensor if is_tensor else Deferred, function, args, {})
+    return defer(DeferredTensor if is_tensor else DeferredValue, function, args, {})
 
 
 def add_operators(cls: type) -> None:

@@ -72,7 +72,8 @@ def reopen(model: Any) -> None:
         note_training(model)
         if session.undo is not None:
             _undo(model, session, "it cannot be searched again")
-    if isinstance(model, keras.Model) and shows_training(model):
+    has_checkpoint = session is not None and session.chosen is not None and session.has_weights
+    if isinstance(model, keras.Model) and (has_checkpoint or shows_training(model)):
         raise ValueError(
             "This model has been trained, so it may have seen the validation rows and its scores "
             "could not be trusted. Search before fit. To fine-tune, put the trained layers in a "
@@ -83,7 +84,7 @@ def reopen(model: Any) -> None:
 def note_training(model: Any) -> None:
     """Once the model has taken a step its choice is final, and what could change it is let go."""
     session = vars(model)["_search"]
-    if _steps(model) != session.steps_taken or getattr(model, "history", None) is not None:
+    if _steps(model) != session.steps_taken or getattr(vars(model).get("history"), "epoch", None):
         session.undo = None
         session.checkpoints.clear()
 

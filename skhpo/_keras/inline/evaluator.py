@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
+import numpy as np
 
 from skhpo._keras import epochs as stopping
 from skhpo._keras import graphs, trainer, turns
@@ -129,7 +130,15 @@ class Trials(Evaluator):
         scoring_size = self._other.get("validation_batch_size", usual_size)
         score = functools.partial(self._scorer, model, fold.scored, scoring_size)
         callbacks, n_epochs = stopping.schedule(deep_copy(self._callbacks), self._epochs)
-        pacers = [Pacer(job.race, score, n_epochs)] if isinstance(job.race, Pace) else []
+
+        def glance(logs: dict[str, Any]) -> float:
+            """Score the model, unless that has just been done for the callbacks."""
+            key = f"val_{self._scorer.name}"
+            is_usable = key in logs and self._scorer.agrees_with_log
+            return self._scorer.sign * float(np.mean(logs[key])) if is_usable else score()
+
+        pace: Any = job.race
+        pacers = [Pacer(pace, glance, n_epochs)] if isinstance(pace, Pace) else []
         regimen = trainer.Regimen(
             epochs=n_epochs,
             batch_size=size,

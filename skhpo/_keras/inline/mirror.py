@@ -210,10 +210,9 @@ def _wait(target: Any, args: Any, kwargs: Any) -> Any:
     result = defer(kind, target, args, kwargs)
     if isinstance(result, keras.Model):
         equip(result)
-    elif isinstance(result, Deferred) and inspect.isclass(target):
-        if issubclass(target, keras.Layer):
-            # It takes its name now, so that later layers are named as they would be with no space.
-            result._plan.name = kwargs.get("name") or auto_name(target.__name__)
+    elif isinstance(result, Deferred) and keras.Layer in getattr(target, "__mro__", ()):
+        # It takes its name now, so that later layers are named as they would be with no space.
+        result._plan.name = kwargs.get("name") or auto_name(target.__name__)
     return result
 
 
@@ -235,6 +234,9 @@ def _intercept_new(cls: Any) -> None:
         instance = new(made) if new is object.__new__ else new(made, *args, **kwargs)
         if isinstance(instance, keras.Model):
             equip(instance)
+            # Keras would save a model with its default arguments, and not with the tuned ones.
+            if config := keras.Operation.__new__(made, *args, **kwargs)._auto_config:
+                vars(instance)["_auto_config"] = config
         elif isinstance(instance, keras.Layer):
             blame.places[instance] = user_place()
         return instance

@@ -131,7 +131,7 @@ def end_search(model: Any, trial: int | None = None, trained: bool | None = None
 
 def fit(model: Any, *args: Any, trial: int | None = None, **kwargs: Any) -> Any:
     """Train as Keras does, after `end_search(trial)`, with the tuned batch size by default."""
-    if session_of(model) is None and "_plan" in vars(model):
+    if "_plan" in vars(model) and not _awaits_end(model):
         _refuse(model, "fit")
     end_search(model, trial)
     session = vars(model)["_search"]
@@ -186,7 +186,7 @@ def equip(model: Any) -> None:
     added: list[Callable[..., Any]] = [search, search_summary, to_study, end_search]
     methods = {f.__name__: f for f in added if not hasattr(type(model), f.__name__)}
     methods |= {"compile": compile} | ({"add": add} if isinstance(model, keras.Sequential) else {})
-    is_undecided = "_plan" in own or (session is not None and session.chosen is None)
+    is_undecided = "_plan" in own or _awaits_end(model)
     if is_undecided or session is not None:
         methods["fit"] = fit
     for name, guard in _GUARDS.items():
@@ -256,10 +256,6 @@ class OpenModel(Deferred):
         names = ", ".join(Blueprint(self).variables.space())
         return f"<{title(self)} with open choices: {names}>"
 
-    def __sklearn_clone__(self) -> OpenModel:
-        """A search trains only what is built from this, so clones can share it."""
-        return self
-
     def _repr_html_(self) -> str | None:
         return outcome_of(self).html() if "_outcome" in vars(self) else None
 
@@ -278,7 +274,7 @@ class OpenModel(Deferred):
     def _stack(self, method: str) -> list[Any]:
         if self._plan.function is not keras.Sequential:
             raise AttributeError(f"{title(self)} has no {method}() here; only a Sequential has.")
-        return self._plan.args[0]  # type: ignore[no-any-return]
+        return self._plan.args[0]
 
 
 def open_sequential(layers: Any = None, trainable: Any = True, name: Any = None) -> OpenModel:
@@ -288,6 +284,10 @@ def open_sequential(layers: Any = None, trainable: Any = True, name: Any = None)
     return OpenModel(Plan(keras.Sequential, (stack,), options, name, user_place()))
 
 
+def _awaits_end(model: Any) -> bool:
+    return (session := session_of(model)) is not None and session.chosen is None
+
+
 def _changed(model: Any) -> None:
     if (session := session_of(model)) is not None:
         session.note_change()
@@ -295,9 +295,9 @@ def _changed(model: Any) -> None:
 
 
 def _refuse(model: Any, what: str) -> NoReturn:
-    names = ", ".join(vars(model).get("search_space_") or Blueprint(model).variables.space())
-    remedy = REMEDY
-    if session_of(model) is not None:
+    names, remedy = ", ".join(Blueprint(model).variables.space()), REMEDY
+    if _awaits_end(model):
+        names = ", ".join(vars(model)["search_space_"])
         remedy = "Call model.fit(x, y) or model.end_search(), which fix the best trial."
     raise OpenChoicesError(
         f"This model still has open choices ({names}), so it is not ready for {what}. {remedy}"

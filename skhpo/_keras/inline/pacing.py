@@ -52,7 +52,7 @@ class Pacer(keras.callbacks.Callback):
 
     touches_only_its_model = True
 
-    def __init__(self, pace: Pace, score: Callable[[], float], n_epochs: int) -> None:
+    def __init__(self, pace: Pace, score: Callable[[Any], float], n_epochs: int) -> None:
         super().__init__()
         self._pace, self._score, self._n_epochs = pace, score, n_epochs
         self.curve: dict[int, float] = {}
@@ -62,6 +62,6 @@ class Pacer(keras.callbacks.Callback):
         done = epoch + 1
         if done & epoch or done > 0.7 * self._n_epochs or self.model.stop_training:
             return
-        self.curve[done] = max([*self.curve.values(), -math.inf, self._score()])
+        self.curve[done] = max([*self.curve.values(), -math.inf, self._score(logs)])
         if self.curve[done] < self._pace.bars.get(done, -math.inf):
             self.model.stop_training = self.has_given_up = True

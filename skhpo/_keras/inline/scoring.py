@@ -30,6 +30,12 @@ class Scorer:
     steps: int | None = None
     """The most batches to read from a data set."""
 
+    @property
+    def agrees_with_log(self) -> bool:
+        """Keras adds penalties to the loss, and approximates some metrics."""
+        is_corrected = self.exact is not None and self.exact.corrects_keras
+        return self.name != "loss" and not is_corrected
+
     def __call__(self, model: keras.Model, source: Source, batch_size: int) -> float:
         if self.exact is None:
             return self.sign * self._logged(model, source, batch_size)
@@ -141,7 +147,7 @@ def _is_log(model: keras.Model, name: str, n_outputs: int) -> bool:
         if n_outputs > 1 or graphs.overrides(model, *_OWN_LOGIC):
             return True
         raise ValueError(
-            f"metric={name!r} is neither compiled into the model nor one of Keras's. Check the name."
+            f"metric={name!r} is neither a compiled metric nor one of Keras's. Check the name."
         ) from None
     return False
 

@@ -191,9 +191,9 @@ def _check_same(earlier: Session, new: Session) -> None:
     changed = [name for name, part in new.conditions.items() if earlier.conditions[name] != part]
     if "random_state" in changed:  # it moves the split too
         changed = ["random_state"]
-    if earlier.is_stale or changed:
+    if changed := changed or ["model"] * earlier.is_stale:
         raise ValueError(
-            f"The search cannot be resumed, as there is a change in the {(changed or ['model'])[0]} "
+            f"The search cannot be resumed, as there is a change in the {changed[0]} "
             "and the scores could not be compared. Repeat the earlier arguments, or drop "
             "resume=True to start afresh."
         )

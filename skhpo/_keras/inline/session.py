@@ -35,7 +35,9 @@ class Session:
         self.is_stale, self.undo = True, None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"undo": None}
+        """A copy of a model that is real cannot be opened again, and needs no other weights."""
+        spent = {} if self.chosen is None else {"checkpoints": Checkpoints()}
+        return vars(self) | {"undo": None} | spent
 
 
 def session_of(model: Any) -> Session | None:

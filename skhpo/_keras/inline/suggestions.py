@@ -27,7 +27,7 @@ _MOST_CHOICES = 8
 
 
 def variations(maker: Maker, base: Params) -> list[keras.Model]:
-    """Build the ends, or the choices, of each variable that may change the optimizer or the loss."""
+    """Build the ends or choices of each variable that may change the optimizer or the loss."""
     models, grid = [], maker.blueprint.lattice().grids[0]
     for variable in maker.blueprint.variables.all:
         axis = grid[variable.name]
@@ -40,7 +40,8 @@ def variations(maker: Maker, base: Params) -> list[keras.Model]:
 
 def given(blueprint: Blueprint, settings: Settings) -> tuple[Params, Params]:
     """Sort the search's `learning_rate` and `batch_size` into spaces and fixed values."""
-    spaces, fixed = {}, {}
+    spaces: Params = {}
+    fixed: Params = {}
     for name in ("learning_rate", "batch_size"):
         if (value := getattr(settings, name)) is not None:
             is_searched = is_space(value) or isinstance(value, Sequence | np.ndarray)

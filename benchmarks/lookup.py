@@ -90,7 +90,8 @@ def progressive(meter, seed, n_fits=None, **options):
 
 def random(meter, seed, n_fits):
     """Take `RandomizedSearchCV`'s candidates, without paying for its bookkeeping."""
-    n_iter = min(n_fits, meter.table.scores.size) // N_FOLDS
+    # Asked for nearly the whole grid, it would give the nodes in order and not at random.
+    n_iter = min(n_fits, int(0.95 * meter.table.scores.size)) // N_FOLDS
     for params in ParameterSampler(meter.table.grid, n_iter, random_state=seed):
         for fold in range(N_FOLDS):
             meter.score(meter.table.place(params), fold)

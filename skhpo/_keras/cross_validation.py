@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import statistics
 from typing import Any
@@ -76,6 +77,8 @@ class KerasCrossValidation(CrossValidation):
         if is_classifier(last) and np.ndim(problem.y) == 1:
             self.classes = np.unique(problem.y)
         if isinstance(last, Mended):
+            if type(last).fit is Mended.fit:
+                routing.check_fit_arguments(prefix, problem.fit_params)
             probe = probe or Probe(self.configure, lattice, problem.X, problem.y)
             keys = {key for grid in lattice.grids for key in grid}
             for key in sorted(keys):
@@ -90,7 +93,14 @@ class KerasCrossValidation(CrossValidation):
     def evaluate(self, job: Job, fold: int) -> FoldResult:
         with turns.turn(functools.partial(job.check_time, self)):
             self._settings.adopt()
-            return super().evaluate(job, fold)
+            # Any other estimator may fit its wrappers in threads, which need the turn themselves.
+            is_ours = isinstance(last_step(self.problem.estimator)[1], Mended)
+            with contextlib.nullcontext() if is_ours else turns.aside():
+                return super().evaluate(job, fold)
+
+    def _score(self, view: Any, params: Params) -> tuple[dict[str, float], dict[str, str]]:
+        with turns.aside():  # a scorer may predict in threads
+            return super()._score(view, params)
 
     def subject(self, lattice: Lattice) -> Subject:
         return keras_subject(self, lattice)
@@ -150,8 +160,6 @@ def absorb_settings(estimator: Any, fit_params: Params) -> Any:
         )
     if not isinstance(last, Mended):
         return estimator
-    if type(last).fit is Mended.fit:
-        routing.check_fit_arguments(prefix, fit_params)
     estimator = clone(estimator)
     last = last_step(estimator)[1]
     for name in SETTINGS:

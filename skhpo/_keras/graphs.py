@@ -7,6 +7,8 @@ can run the first one's with its own handles. Nothing is carried from one fit to
 
 from __future__ import annotations
 
+import gc
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -26,7 +28,8 @@ from skhpo.fingerprint import Opaque, Reader, fingerprint
 
 Kind = Literal["train", "test", "predict"]
 
-_MOST_GRAPHS = 24
+_MOST_GRAPHS = 18
+_BYTES_PER_GRAPH, _BYTES_PER_MODEL, _MOST_GARBAGE_BYTES = 2**21, 2**18, 2**26
 _MOST_PINNED_BYTES = 2**28  # a graph keeps alive the variables that it was traced with
 _MOST_WEIGHTS_FOR_ONE_THREAD = 250_000
 _ONE_THREAD = "SINGLE_THREADED_EXECUTOR"
@@ -76,6 +79,21 @@ def _run_as(graph: Graph) -> Iterator[None]:
         eager.function_call_options = usual
 
 
+class _Garbage:
+    """Models and graphs are reference cycles, and Python's collector cannot see their size."""
+
+    def __init__(self) -> None:
+        self._n_bytes = 0
+
+    def add(self, n_bytes: int) -> None:
+        """Note something that will soon be dropped."""
+        self._n_bytes += n_bytes
+        if self._n_bytes > _MOST_GARBAGE_BYTES:
+            self._n_bytes = 0
+            gc.collect()
+
+
+_garbage = _Garbage()
 _cache: OrderedDict[Hashable, Graph] = OrderedDict()
 _cache_lock = threading.Lock()
 
@@ -83,11 +101,14 @@ _cache_lock = threading.Lock()
 def bind(model: keras.Model, kind: Kind, rows: Rows) -> Bound:
     """Give the loop of `model`'s train, test or predict step over data such as `rows`."""
     structure, resources = _read(model, kind)
+    if kind == "train":
+        _garbage.add(_BYTES_PER_MODEL + 12 * sum(math.prod(w.shape) for w in model.weights))
     key = kind, structure, tuple(rows.specs), repr(rows.nest([0] * len(rows.specs)))
     with _cache_lock:
         if (graph := _cache.get(key)) is not None:
             _cache.move_to_end(key)
             return Bound(graph, resources)
+    _garbage.add(_BYTES_PER_GRAPH)
     graph = _trace(model, kind, rows, resources)
     if structure is not None and graph.shareable:
         with _cache_lock:

@@ -77,7 +77,10 @@ def build(model: keras.Model, rows: Rows) -> Any:
             model._layers = layers
     graph = getattr(model, "_functional", None) or model
     if hasattr(graph, "_outputs_struct") and not graphs.overrides(model, "call"):
-        return graph._outputs_struct
+        wanted, given = ([t.shape[1:] for t in tf.nest.flatten(s)] for s in (graph.inputs, x))
+        # Otherwise Keras may yet fit one to the other, and if not, the call says why.
+        if list(map(tuple, wanted)) == list(map(tuple, given)):
+            return graph._outputs_struct
     return model(x)
 
 

@@ -42,11 +42,12 @@ def turn(checkpoint: Callable[[], None] | None = None) -> Iterator[None]:
         yield
         return
     _take()
-    _thread.checkpoint = checkpoint
+    outer = _thread.checkpoint  # set if this thread has stepped aside
+    _thread.checkpoint = checkpoint or outer
     try:
         yield
     finally:
-        _thread.checkpoint = None
+        _thread.checkpoint = outer
         _give()
 
 

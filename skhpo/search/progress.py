@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 
 from skhpo.search.tally import Observer, Tally
@@ -17,7 +18,9 @@ def progress(tally: Tally, verbose: int, metric: str, sign: int) -> list[Observe
 
 class _Bar(Observer):
     def __init__(self, tally: Tally, metric: str, sign: int) -> None:
-        from tqdm.auto import tqdm
+        # Without ipywidgets, a notebook gets the text bar, and tqdm would warn about it.
+        with warnings.catch_warnings(action="ignore"):
+            from tqdm.auto import tqdm
 
         self._metric, self._sign = metric, sign
         is_known = tally.budget.n_trials is not None or tally.budget.covers(tally.most_trials)

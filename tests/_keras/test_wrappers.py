@@ -224,3 +224,10 @@ def test_importing_us_leaves_keras_able_to_pickle_lambda_layers():
     model = keras.Sequential([keras.Input((1,)), layers.Lambda(lambda x: x * 3)])
     for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert twin(np.ones((1, 1))).numpy().item() == 3
+
+
+def test_wrappers_deep_inside_other_estimators_are_mended_and_may_use_threads(iris, mlp):
+    wrapper = scikeras.wrappers.KerasClassifier(mlp(), epochs=8)
+    inner = ProgressiveGridSearchCV(wrapper, {"units": [4]}, cv=2)
+    outer = ProgressiveGridSearchCV(inner, {"estimator__batch_size": [16]}, cv=2, refit=False)
+    assert outer.fit(*iris).best_score_ > 0.8

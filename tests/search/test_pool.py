@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import threadpoolctl
 from sklearn.base import BaseEstimator
+from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import FitFailedWarning
 
 from skhpo import AutoKerasSearchCV, ProgressiveGridSearchCV, space
@@ -136,7 +138,6 @@ def cluster():
         yield client
 
 
-@pytest.mark.xdist_group("dask")
 def test_dask_runs_keras_on_the_fast_trainer_with_the_data_sent_once(cluster, tmp_path):
     import keras
 
@@ -166,7 +167,6 @@ def test_dask_runs_keras_on_the_fast_trainer_with_the_data_sent_once(cluster, tm
         assert n_bytes < 1.5 * data.nbytes
 
 
-@pytest.mark.xdist_group("dask")
 @pytest.mark.parametrize(
     "alone", [False, True], ids=["mid-search", "with the only copy of the data"]
 )
@@ -183,3 +183,15 @@ def test_a_search_on_dask_outlives_a_worker(alone, cluster, tmp_path):
         {"x": 2},
     )
     assert not all(map(psutil.pid_exists, before))
+
+
+def test_workers_divide_the_cores_and_let_a_gpu_be_shared():
+    def limits(*unused):
+        pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+        threads = max(*pools, int(os.environ["TF_NUM_INTRAOP_THREADS"]))
+        return {"threads": threads, "growth": os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"}
+
+    search = ProgressiveGridSearchCV(DummyRegressor(), {}, n_jobs=2, scoring=limits, refit=False)
+    results = search.fit(X, X[:, 0]).cv_results_
+    assert results["mean_test_threads"] <= max(1, joblib.cpu_count() // 2)
+    assert results["mean_test_growth"] == 1

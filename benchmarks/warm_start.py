@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 import warnings
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -41,7 +42,8 @@ from skhpo.trial import FoldResult
 
 PLOT = Path(__file__).parents[1] / "docs/images/warm_start.png"
 FAMILIES = ("svm", "tree", "boosting")
-N_FITS = 250
+SHARES = np.arange(1, 126) / 100
+MOST_TEST_ROWS = 3000
 N_ENQUEUED = 5
 PAST_SEED = 1000
 PEER = "Optuna, best enqueued"
@@ -143,7 +145,7 @@ def past_on_table(family, data_set, seed, folder):
     return path
 
 
-def optuna_enqueued(meter, seed, path):
+def optuna_enqueued(meter, seed, path, n_fits):
     """TPE with Wilcoxon pruning and free repeats, after the past's best trials for this task."""
     grid, history = meter.table.grid, History(path)
     task = "regression" if meter.table.data_set in tables.REGRESSION else "classification"
@@ -164,7 +166,7 @@ def optuna_enqueued(meter, seed, path):
         for name, v in grid.items()
     }
     rng, known = np.random.default_rng(seed), {}
-    for _ in range(N_FITS):
+    for _ in range(int(n_fits)):
         trial = study.ask(places)
         if (place := tuple(trial.params[name] for name in grid)) not in known:
             scores = []
@@ -175,54 +177,90 @@ def optuna_enqueued(meter, seed, path):
                     break
             known[place] = np.mean(scores)
         study.tell(trial, known[place])
-        if len(meter.fits) >= N_FITS:
+        if len(meter.fits) >= n_fits:
             break
 
 
-def run(table, seed, method, past=None):
-    """Give the regret after each fit, and the fits and regret at two marks."""
-    meter, marks = Meter(table), (N_FITS, N_FITS)
+@cache
+def held_out(family, data_set, place):
+    """Score a node, refitted, on the rows that no search has seen. It is in points."""
+    X, X_test, y, y_test = rows_of(family, data_set)
+    params = {
+        name: values[i] for (name, values), i in zip(GRIDS[family].items(), place, strict=True)
+    }
+    model = tables.make_estimator(family, data_set).set_params(**params)
+    return 100 * model.fit(X, y).score(X_test[:MOST_TEST_ROWS], y_test[:MOST_TEST_ROWS])
+
+
+def run(table, seed, method, past=None, cold=None):
+    """Search once. Regret is read at shares of the fits that `cold` took to its two marks."""
+    meter, marks = Meter(table), None
+    n_fits = SHARES[-1] * cold["marks"][1] if cold else 0
     if method == PEER:
-        optuna_enqueued(meter, seed, past)
+        optuna_enqueued(meter, seed, past, n_fits)
     else:
         history = past and shutil.copy(past, past.with_name("copy.joblib"))
-        marks = search(on_table(meter), seed, history, method, N_FITS)
-    regret = np.pad(meter.run().regret, (0, N_FITS), mode="edge")
+        marks = search(on_table(meter), seed, history, method, n_fits)
+    regret = meter.run().regret
+    ten, end = cold["marks"] if cold else marks
+
+    def at(n_fits):
+        return regret[np.clip(np.asarray(n_fits).astype(int), N_FOLDS, len(regret)) - 1]
+
+    def winner_after(n_fits):
+        counts = Counter(fit[:-1] for fit in meter.fits[: int(n_fits)])
+        complete = [place for place, count in counts.items() if count >= N_FOLDS]
+        return max(complete, key=lambda place: table.scores[place].mean())
+
     return {
-        "curve": regret[:N_FITS],
-        "fits at 10 trials": marks[0],
-        "regret at 10 trials": regret[marks[0] - 1],
-        "fits at end": marks[1],
-        "regret at end": regret[marks[1] - 1],
+        "marks": marks,
+        "to 10 trials": at(SHARES * ten),
+        "to the end": at(SHARES * end),
+        "regret at 1/2 of 10 trials": at(ten / 2),
+        "at 10 trials": at(ten),
+        "at 1/4 of the end": at(end / 4),
+        "at the end": at(end),
+        "own fits": marks[1] if marks else np.nan,
+        "regret at own end": at(marks[1]) if marks else np.nan,
+        "held out at 1/4": held_out(table.family, table.data_set, winner_after(end / 4)),
+        "held out at the end": held_out(table.family, table.data_set, winner_after(end)),
     }
 
 
-def measure(half, n_seeds, folder, scenarios=SCENARIOS):
-    for family in FAMILIES:
-        for name in data_sets(family, half):
-            table = load_table(family, name)
-            for seed in range(n_seeds):
-                facts = {"family": family, "data set": name}
-                yield facts | {"scenario": "cold", "method": "cold"} | run(table, seed, False)
-                for scenario, methods in scenarios.items():
+def measure(half, n_seeds, folder):
+    for seed in range(n_seeds):
+        for family in FAMILIES:
+            for name in data_sets(family, half):
+                table, facts = load_table(family, name), {"family": family, "data set": name}
+                cold = run(table, seed, False)
+                yield facts | {"scenario": "cold", "method": "cold"} | cold
+                for scenario, methods in SCENARIOS.items():
                     (past := folder / "past.joblib").unlink(missing_ok=True)
                     record_past(table, scenario, seed, past)
                     for method in methods:
                         labels = {"scenario": scenario, "method": str(method)}
-                        yield facts | labels | run(table, seed, method, past)
+                        yield facts | labels | run(table, seed, method, past, cold)
+                print(f"seed {seed}: {family} on {name}", file=sys.stderr)
 
 
 def summarise(runs):
-    """Tabulate the fits after which the mean regret is down to the cold search's."""
+    """Add the share of the cold search's fits after which the mean regret is down to its own."""
     rows = {}
     for family, own in [*runs.groupby("family", sort=False), ("all", runs)]:
-        cold = own[own.method == "cold"].mean(numeric_only=True)
+        cold = own[own.method == "cold"]
         for labels, group in own.groupby(["scenario", "method"], sort=False):
-            curve, row = np.mean(group.curve.tolist(), axis=0), {}
-            for mark in ("10 trials", "end"):
-                reached = np.flatnonzero(curve <= cold[f"regret at {mark}"] + 1e-9)
-                row[f"fits to cold's {mark}"] = reached[0] + 1 if len(reached) else np.nan
-            rows[family, *labels] = row | group.mean(numeric_only=True).to_dict()
+            row = {}
+            for curve, mark in [("to 10 trials", "at 10 trials"), ("to the end", "at the end")]:
+                is_reached = np.mean(group[curve].tolist(), axis=0) <= cold[mark].mean() + 1e-9
+                row[f"share {curve}"] = SHARES[is_reached.argmax()] if is_reached.any() else np.nan
+            row |= group.mean(numeric_only=True).to_dict()
+            # Errors are between tables, of the difference from the cold search at its end.
+            for column, mark in [("held out at 1/4", "held out at the end"), ("at the end",) * 2]:
+                gaps = pd.Series(group[column].to_numpy() - cold[mark].to_numpy(), group.index)
+                row[f"error {column}"] = (
+                    gaps.groupby([group.family, group["data set"]]).mean().sem()
+                )
+            rows[family, *labels] = row
     return pd.DataFrame(rows).T
 
 
@@ -233,18 +271,20 @@ def plot(runs):
     for scenario, panel in zip(SCENARIOS, panels, strict=True):
         for method, group in runs[runs.scenario.isin(["cold", scenario])].groupby("method"):
             label = method if method in ("cold", PEER) else f"warm_start={method}"
-            curve = np.mean(group.curve.tolist(), axis=0)
-            panel.plot(np.arange(1, N_FITS + 1), curve, colours[method], label=label)
-        panel.set(title=scenario, xlabel="fits", yscale="log", ylim=(0.03, 10))
+            curve = np.mean(group["to the end"].tolist(), axis=0)
+            panel.plot(SHARES, curve, colours[method], label=label)
+        panel.set(title=scenario, xlim=(0, 1), yscale="log", ylim=(0.03, 10))
         panel.grid(alpha=0.3)
+    figure.supxlabel("fits, as a share of the cold search's", fontsize="medium")
     panels[0].set_ylabel("mean regret, in points")
     panels[2].legend(frameon=False)
     figure.savefig(PLOT, dpi=90)
 
 
-def main(half="reported", n_seeds=5):
+def main(half="reported", n_seeds=3):
     with tempfile.TemporaryDirectory() as folder:
         runs = pd.DataFrame(measure(half, int(n_seeds), Path(folder)))
+    runs.to_pickle(CACHE / f"warm-start-{half}.pkl")
     if half == "reported":
         plot(runs)
     print(summarise(runs).round(3).to_string())

@@ -10,6 +10,7 @@ from __future__ import annotations
 import builtins
 import copyreg
 import functools
+import gc
 import hashlib
 import io
 import sys
@@ -37,6 +38,7 @@ from skhpo.pickling import SelfPickling
 
 Reader = Callable[[Any], Sequence[Any]]
 Token = str | np.ndarray
+CachedFunction = type(functools.cache(len))
 
 readers: dict[type, Reader] = {}
 """For a class and its subclasses, the parts that stand for an instance."""
@@ -249,6 +251,18 @@ def _function(function: FunctionType) -> Sequence[Any]:
     ]
 
 
+def _cached(cached: Any) -> Sequence[Any]:
+    """Add what the user's function has cached: it may come from a file that has changed since."""
+    if is_library(cached.__module__) or not cached.cache_info().currsize:
+        return [cached.__wrapped__]
+    # A bounded cache refers to its results directly, and through a dict of links.
+    return [
+        held
+        for held in gc.get_referents(cached)
+        if type(held) is not dict or "_lru_list_elem" not in repr(set(map(type, held.values())))
+    ]
+
+
 def _cell(cell: Any) -> Any:
     try:
         return cell.cell_contents
@@ -322,11 +336,19 @@ def _class(cls: type) -> Sequence[Any]:
     if not cls.__flags__ & _HEAP_TYPE:
         return name
     if is_library(cls.__module__) and _is_importable(cls):
-        patches = [m for base in cls.__mro__ for m in vars(base).values() if _is_own_code(m)]
-        return *name, patches
+        return *name, _patches(cls)
     if isinstance(name[0], str):  # compiled, so its file stands for its members
         return name
     return *name, type(cls), cls.__bases__, _members(cls)
+
+
+def _patches(cls: type) -> list[FunctionType]:
+    """Find the methods of a library's class that the user has replaced."""
+    methods = [m for base in cls.__mro__ for m in vars(base).values() if type(m) is FunctionType]
+    # Asked once for each module, as this runs for every layer class in every Keras fit.
+    homes = {id(method.__globals__): method for method in methods}
+    own = {home for home, method in homes.items() if _is_own_code(method)}
+    return [method for method in methods if id(method.__globals__) in own] if own else []
 
 
 def _is_importable(cls: type) -> bool:
@@ -382,7 +404,7 @@ readers.update(
         classmethod: lambda method: [method.__func__],
         property: lambda accessor: [accessor.fget, accessor.fset],
         functools.cached_property: lambda accessor: [accessor.func],
-        type(functools.cache(len)): lambda cached: [cached.__wrapped__],
+        CachedFunction: _cached,
         np.vectorize: lambda loop: [loop.pyfunc, loop.otypes, loop.excluded, loop.signature],
         weakref.ref: lambda reference: [reference()],
         type(threading.Lock()): lambda _: [],

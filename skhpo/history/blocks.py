@@ -20,6 +20,8 @@ def blocks(X: Any) -> list[Any]:
         return [block for column in X.columns for block in blocks(column)]
     if hasattr(X, "iloc") and X.ndim == 2:
         return [block for _, column in X.items() for block in blocks(column)]
+    if getattr(getattr(X, "dtype", None), "kind", None) in ("m", "M"):
+        return blocks(np.asarray(X, dtype=f"{X.dtype.kind}8[s]").view(np.int64))
     try:
         is_text = isinstance(X, list | tuple) and isinstance(X[0], str)
         array = np.asarray(X, dtype=object if is_text else None)

@@ -17,14 +17,14 @@ class Source(NamedTuple):
     regrets: np.ndarray
 
     def merits(self) -> np.ndarray:
-        """Give each trial 1 if it was the best, 1/2 if it was typical and 0 if it failed."""
+        """Give each trial 1 if it was the best, 1/2 if it was poor and 0 if it failed."""
         behind = self.regrets[np.isfinite(self.regrets) & (self.regrets > 0)]
-        return 1 / (1 + self.regrets / (np.median(behind) if len(behind) else 1))
+        return 1 / (1 + self.regrets / (np.quantile(behind, 0.9) if len(behind) else 1))
 
 
 def weights(sources: list[Source]) -> np.ndarray:
     """Weigh sources by closeness. One that is far closer than the rest takes nearly all."""
-    closeness = (np.array([source.distance for source in sources]) + 0.1) ** -2.0
+    closeness = (np.array([source.distance for source in sources]) + 0.1) ** -1.5
     return closeness / closeness.sum()
 
 

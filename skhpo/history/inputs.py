@@ -20,7 +20,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from skhpo.fingerprint import digest_tokens, walk
+from skhpo.fingerprint import CachedFunction, Reader, digest_tokens, walk
 from skhpo.libraries import is_installed
 from skhpo.trial import FoldResult
 
@@ -76,7 +76,9 @@ class Watch:
             found = [getattr(import_module(module), name, None) for module, name in self._code]
         except ImportError:  # so it came by value, from the driver
             return None
-        return digest_tokens(token for _, token in walk(found, skip_opaque=True))
+        # Each process fills its own caches.
+        special: dict[type, Reader] = {CachedFunction: lambda cached: [cached.__wrapped__]}
+        return digest_tokens(token for _, token in walk(found, special, skip_opaque=True))
 
 
 def named_files(texts: Collection[str]) -> Inputs:

@@ -19,6 +19,7 @@ _MOST_OPTIONS = 600
 _MOST_SCENARIOS = 16
 _TREES = 32
 _MOST_MISFIT = 0.15
+_N_TRUSTED = 2  # these anchors lie apart, so the second is a check on the first
 
 
 def learned_belief(
@@ -50,7 +51,7 @@ def learned_belief(
     options += _anywhere(lattice, _MOST_OPTIONS // 2, rng)
     options = [node for node in dict.fromkeys(options) if lattice.candidate(node) is not None]
     if not options:
-        return Belief([], width(sources))
+        return Belief()
     # The new problem may behave as the forest predicts for it, or as any of its neighbours did.
     scenarios = [*range(min(len(sources), _MOST_SCENARIOS)), -1]
     odds = np.append(shares[scenarios[:-1]] / shares[scenarios[:-1]].sum(), 0.5)
@@ -59,7 +60,8 @@ def learned_belief(
         [np.hstack([points, np.tile(contexts[s], (len(points), 1))]) for s in scenarios]
     )
     predicted = forest.predict(rows).reshape(len(scenarios), -1)
-    return Belief([options[i] for i in _portfolio(predicted, odds)], width(sources))
+    anchors = [options[i] for i in _portfolio(predicted, odds)]
+    return Belief(anchors, width(sources), n_trusted=_N_TRUSTED)
 
 
 def _portfolio(predicted: np.ndarray, odds: np.ndarray) -> list[int]:
@@ -67,7 +69,7 @@ def _portfolio(predicted: np.ndarray, odds: np.ndarray) -> list[int]:
     chosen: list[int] = []
     reached = np.zeros((len(predicted), 1))
     for _ in range(min(MOST_ANCHORS, predicted.shape[1])):
-        gains = odds @ (np.maximum(predicted - reached, 0) + 0.1 * predicted)
+        gains = odds @ (np.maximum(predicted - reached, 0) + 0.01 * predicted)
         gains[chosen] = -np.inf
         chosen.append(int(gains.argmax()))
         reached = np.maximum(reached, predicted[:, chosen[-1:]])

@@ -14,7 +14,7 @@ from skhpo.trial import Candidate, Node, Trial
 
 MOST_ANCHORS = 12
 
-_HALF_LIFE = 6  # in the prior's own trials
+_FADING = 2.5  # times the width: the halvings of the prior's share with each of its trials
 _NARROWEST, _WIDEST = 0.03, 0.5
 _DRAWS = 40
 
@@ -22,10 +22,12 @@ _DRAWS = 40
 class Belief(NamedTuple):
     """Where good settings are expected. Both kinds of warm start come down to this."""
 
-    anchors: Sequence[Node]
+    anchors: Sequence[Node] = ()
     """The settings to try first, in order."""
-    width: float
+    width: float = 0.0
     """How far from them the best may lie, as a share of each variable's range."""
+    n_trusted: int = 1
+    """How many anchors to try before the first trial that owes nothing to the past."""
 
 
 class Prior(Strategy):
@@ -45,18 +47,23 @@ class Prior(Strategy):
         self._anchors = list(belief.anchors)
         self._untried = deque(belief.anchors)
         self._rng = np.random.default_rng(seed)
-        # The user's own settings stay the first trial.
-        self._credit = -1.0 if isinstance(inner, First) else 0.5
+        self._credit = float(belief.n_trusted)
+        # An early trial of the inner strategy shows up a wrong prior before it has cost much.
+        # Where that trial is the user's own settings, it stays the first.
+        self._asks_until_check = 0 if isinstance(inner, First) else belief.n_trusted
         self._own: set[Node] = set()
         self._leader: Trial | None = None
         self._best_own: Trial | None = None
 
     def ask(self) -> Candidate | None:
+        self._asks_until_check -= 1
+        if self._asks_until_check == -1:
+            return self._inner.ask()
         self._credit += self.share
         if self._credit >= 1 and (candidate := self._propose()) is not None:
             self._credit -= 1
             self._own.add(candidate.node)
-            self.share *= 0.5 ** (1 / _HALF_LIFE)
+            self.share *= 0.5 ** (_FADING * self.width)
             return candidate
         return self._inner.ask()
 
@@ -74,7 +81,7 @@ class Prior(Strategy):
             if self._leader is not None and is_own:
                 self._rescale(share=1.3, width=0.8)
             elif self._best_own is not None and not is_own:
-                self._rescale(share=0.3, width=1.5)
+                self._rescale(share=_doubt(trial, self._best_own), width=1.5)
             self._leader = trial
         elif is_own and self._leader is not self._best_own:
             self._rescale(share=0.7, width=1.2)
@@ -112,6 +119,15 @@ class Prior(Strategy):
                 index = int(self._rng.integers(len(axis)))
             indices.append(int(index))
         return Node(node.grid, tuple(indices))
+
+
+def _doubt(winner: Trial, loser: Trial) -> float:
+    """Give a factor near 1 if the gap is within the folds' noise, and near 0 if far beyond."""
+    gaps = np.array([score - loser.scores[fold] for fold, score in winner.scores.items()])
+    if len(gaps) < 2 or not np.isfinite(gaps).all():
+        return 0.3
+    noise = gaps.var(ddof=1) / len(gaps)
+    return float(noise / (noise + gaps.mean() ** 2))
 
 
 def _beats(trial: Trial, other: Trial | None) -> bool:

@@ -21,7 +21,7 @@ from skhpo.history.resemblance import dealbreaker, distance
 if TYPE_CHECKING:
     import pandas as pd
 
-_FEWEST_TO_LEARN_FROM = 4
+_FEWEST_TO_LEARN_FROM = 2
 _SAME_TASK = 0.25
 
 
@@ -87,13 +87,14 @@ class Review:
             else:
                 self._ruled_out[experiment.id] = "it has no complete trial"
         # Of equally near ones, the latest comes first.
-        self._sources = sorted(self._sources[::-1], key=lambda source: source.distance)
+        self._sources.reverse()
+        self._sources.sort(key=lambda source: source.distance)
 
     def plan(self, asked: bool | str, placement: Placement, seed: int) -> dict[str, Any]:
         """Give the prior as plain data, so that a resumed search can follow the same one."""
         method, reason = self._choose(asked)
         sources = self._sources[:MOST_SOURCES] if method == "nearest" else self._sources
-        belief = Belief([], 0.0)
+        belief = Belief()
         if method == "nearest":
             belief = nearest_belief(sources, placement, seed)
         elif method == "learned":
@@ -105,6 +106,7 @@ class Review:
             "sources": {source.experiment.id: round(share, 5) for source, share in shares},
             "anchors": [[node.grid, *map(int, node.indices)] for node in belief.anchors],
             "width": belief.width,
+            "n_trusted": belief.n_trusted,
         }
 
     def report(self, plan: dict[str, Any], first_params: list[dict[str, Any]]) -> WarmStartReport:

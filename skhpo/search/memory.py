@@ -37,6 +37,7 @@ HISTORY_CONSTRAINTS: dict[str, list[Any]] = {
     "history": [str, os.PathLike, History, None],
     "warm_start": ["boolean", StrOptions({"nearest", "learned"})],
 }
+_CONFINING_SAMPLERS = ("GridSampler", "PartialFixedSampler")
 _OVERRIDE = "If it changes no score, pass History(path, assume_unchanged=True)."
 
 
@@ -48,7 +49,14 @@ def remember(
         if search.warm_start:
             raise ValueError("warm_start needs past searches. Pass history='runs.joblib' too.")
         return None
-    memory = Memory(as_history(search.history), evaluator.subject(tally.strategy.lattice), tally)
+    sampler = type(getattr(search, "sampler", None)).__name__
+    if sampler in _CONFINING_SAMPLERS and search.warm_start:
+        raise ValueError(
+            f"warm_start would try settings that the {sampler} excludes. Put those limits in the "
+            "search space and use another sampler, or set warm_start=False."
+        )
+    subject = evaluator.subject(tally.strategy.lattice)
+    memory = Memory(as_history(search.history), subject, tally, sampler not in _CONFINING_SAMPLERS)
     # These decide which candidates come up. A budget only decides how many do.
     course = [getattr(search, name, None) for name in ("strategy", "sampler", "warm_start")]
     course = [seed, *(plain(setting) for setting in course)]
@@ -71,8 +79,9 @@ def _lineage(search: Any) -> Lineage:
 class Memory(Observer):
     """One search's use of a history."""
 
-    def __init__(self, history: History, subject: Subject, tally: Tally) -> None:
+    def __init__(self, history: History, subject: Subject, tally: Tally, may_carry: bool) -> None:
         self._history, self._subject, self._tally = history, subject, tally
+        self._may_carry = may_carry and not self._visits_all()
         self._past = store.load(history.path)
         self._identity = Identity(subject, tally.strategy.lattice)
         self.watch: Callable[..., FoldResult] = Watch(self._identity.code)
@@ -97,7 +106,7 @@ class Memory(Observer):
             new = replace(new, id=resumed.id, started=resumed.started, plan=resumed.plan)
             self._held = {record.key: record for record in resumed.records()}
         else:
-            if any(past.space != new.space for past in same) and not self._visits_all():
+            if self._may_carry and any(past.space != new.space for past in same):
                 new.plan["carried"] = choose_carried(self._known.values(), self._identity, tally)
             if review is not None:
                 placement = Placement(tally.strategy.lattice, self._identity.store)
@@ -203,7 +212,7 @@ class Memory(Observer):
         tally = self._tally
         anchors = [Node(grid, tuple(indices)) for grid, *indices in plan["anchors"]]
         if anchors:
-            belief = Belief(anchors, plan["width"])
+            belief = Belief(anchors, plan["width"], plan["n_trusted"])
             # Results reach a search of every node in any order, so they must not steer it.
             tally.strategy = Prior(belief, tally.strategy, seed, adapts=not self._visits_all())
         first = filter(None, map(tally.strategy.lattice.candidate, anchors))

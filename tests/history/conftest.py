@@ -48,7 +48,7 @@ def cell():
 
 @pytest.fixture
 def run_script(tmp_path):
-    """Give a function that runs source in a new process beside the history, and gives its output."""
+    """Give a function that runs source in a new process, and returns what it printed."""
 
     def run(source):
         (tmp_path / "script.py").write_text(textwrap.dedent(source))

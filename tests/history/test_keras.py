@@ -3,6 +3,7 @@ import json
 import keras
 import numpy as np
 import pytest
+from optuna.samplers import GridSampler
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -76,6 +77,20 @@ def test_a_model_instance_resumes_with_its_epochs_until_its_weights_change(data,
     model.set_weights([weight + 0.5 for weight in model.get_weights()])
     with pytest.warns(HistoryWarning):
         assert search().fit(*data).n_reused_ == 0
+
+
+def test_a_history_adds_nothing_to_the_settings_that_a_grid_sampler_allows(data, path):
+    def search(sizes, **options):
+        options |= {"cv": 2, "epochs": 1, "n_jobs": 1, "refit": False, "infer_space": False}
+        grid = {"batch_size": sizes}
+        return AutoKerasSearchCV(classifier, grid, history=path, **options).fit(*data)
+
+    search([64])
+    sampler = GridSampler({"batch_size": [32]})
+    found = search([16, 32, 64], sampler=sampler, n_trials=2)
+    assert found.cv_results_["params"] == [{"batch_size": 32}]
+    with pytest.raises(ValueError, match="GridSampler excludes"):
+        search([16, 32, 64], sampler=sampler, warm_start=True)
 
 
 def test_the_model_is_described_and_a_warm_start_leaves_trial_0_to_the_user(data, path):

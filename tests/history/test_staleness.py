@@ -151,6 +151,23 @@ def test_a_file_that_changes_during_the_search_spoils_all_its_scores(n_reused, c
     assert retrains(lambda: n_reused(cell(source)), "count.txt")
 
 
+@pytest.mark.parametrize("cache", ["cache", "lru_cache(2)"])
+def test_scores_from_an_outdated_cache_do_not_outlive_it(n_reused, cell, tmp_path, cache):
+    source = f"""
+        import functools
+        @functools.{cache}
+        def load(): return {{"w": np.load("w.npy")}}
+        def f(x): return load()["w"]
+    """
+    np.save(tmp_path / "w.npy", 1)
+    n_reused(session := cell(source))
+    assert n_reused(cell(source)) == 2
+    np.save(tmp_path / "w.npy", 2)
+    assert retrains(lambda: n_reused(session), "function")
+    assert n_reused(session) == 2
+    assert retrains(lambda: n_reused(cell(source)), "w.npy")
+
+
 def test_logs_and_temporary_files_do_not_prevent_reuse(n_reused, cell, tmp_path):
     source = """
         import tempfile

@@ -101,7 +101,7 @@ def compare(family, data_set, n_seeds):
             yield row(label, search.best_params_, fits, seconds)
 
 
-def main(n_seeds=2):
+def main(n_seeds=1):
     rows = pd.DataFrame(
         row
         for family in RANGES

@@ -65,7 +65,7 @@ def simulate(table, workers, seed, **options):
     }
 
 
-def main(half="reported", n_seeds=2):
+def main(half="reported", n_seeds=1):
     runs = pd.DataFrame(
         {"workers": workers, "family": family} | simulate(load_table(family, name), workers, seed)
         for family in GRIDS

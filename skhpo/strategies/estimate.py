@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from skhpo.strategies.coordinates import Coordinates
 from skhpo.strategies.evidence import Evidence, Warp, thin
@@ -16,7 +17,7 @@ from skhpo.trial import Node, Trial
 _MOST_TO_TUNE = 200
 _MOST_TO_FIT = 1000
 _CHUNK = 2000
-_SOFTNESSES = (1, 1000)  # a log scale for the gaps to the best, and a nearly linear one
+_SOFTNESS = 30  # nearly linear, as bad scores matter here too; only wild ones are squeezed
 
 
 def estimate(lattice: Lattice, trials: Sequence[Trial], nodes: Sequence[Node]) -> np.ndarray:
@@ -40,14 +41,19 @@ def estimate(lattice: Lattice, trials: Sequence[Trial], nodes: Sequence[Node]) -
     rng = np.random.default_rng(0)
     few, many = thin(scores, _MOST_TO_TUNE, rng), thin(scores, _MOST_TO_FIT, rng)
 
-    def model(softness: float) -> tuple[float, Warp, Surrogate]:
-        warp, surrogate = Warp(scores, softness), Surrogate(coordinates)
-        for chosen, tune in [(few, True), (few, True), (many, False)]:
-            surrogate.fit(points[chosen], doubts[chosen], warp(scores[chosen]), tune)
-        return surrogate.likelihood + warp.log_slope(scores[many]), warp, surrogate
+    warp = Warp(scores, _SOFTNESS)
+    surrogate = Surrogate(coordinates)
+    for chosen, tune in [(few, True), (few, True), (many, False)]:
+        surrogate.fit(points[chosen], doubts[chosen], warp(scores[chosen]), tune)
+    # The surrogate takes a cliff for noise, so what it misses is spread back around each trial.
+    tried, scale = points[many], surrogate.lengths[coordinates.owners]
+    misses = scores[many] - warp.undo(surrogate.predict(tried))
 
-    _, warp, surrogate = max(map(model, _SOFTNESSES), key=lambda found: found[0])
-    blocks = (coordinates.block(nodes[i : i + _CHUNK]) for i in range(0, len(nodes), _CHUNK))
-    guesses = warp.undo(np.concatenate([surrogate.predict(coordinates.points(b)) for b in blocks]))
+    def guess(some: Sequence[Node]) -> np.ndarray:
+        places = coordinates.points(coordinates.block(some))
+        weights = (cdist(places / scale, tried / scale) + 1e-9) ** -4
+        return warp.undo(surrogate.predict(places)) + weights @ misses / (weights.sum(axis=1) + 1)
+
+    guesses = np.concatenate([guess(nodes[i : i + _CHUNK]) for i in range(0, len(nodes), _CHUNK)])
     known = {trial.node: score for trial, score in zip(scored, scores, strict=True)}
-    return np.array([known.get(node, guess) for node, guess in zip(nodes, guesses, strict=True)])
+    return np.array([known.get(node, other) for node, other in zip(nodes, guesses, strict=True)])

@@ -69,10 +69,6 @@ class Warp:
     def undo(self, warped: np.ndarray) -> np.ndarray:
         return self._best - self._scale * np.expm1(self._mean - warped * self._deviation)
 
-    def log_slope(self, scores: np.ndarray) -> float:
-        """Give what makes the likelihoods under different warps comparable."""
-        return float(-(self._logs(scores) + np.log(self._scale * self._deviation)).sum())
-
     def _logs(self, scores: np.ndarray) -> np.ndarray:
         gaps = np.where(np.isnan(scores), np.inf, self._best - scores.clip(max=LARGEST))
         return np.log1p(gaps.clip(0, self._widest) / self._scale)

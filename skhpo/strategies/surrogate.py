@@ -51,11 +51,6 @@ class Surrogate:
         """For each variable, how far it has to move to matter."""
         return np.exp(self._kernel.logs[: -len(_VARIANCES)])
 
-    @property
-    def likelihood(self) -> float:
-        """The log-likelihood of the scores that were last fitted."""
-        return float(self._process.log_marginal_likelihood_value_)
-
     def fit(
         self, points: np.ndarray, doubts: np.ndarray, scores: np.ndarray, tune: bool = False
     ) -> None:

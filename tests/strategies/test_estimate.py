@@ -5,6 +5,7 @@ import pytest
 
 from skhpo.space import Real
 from skhpo.strategies.estimate import estimate
+from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice
 from skhpo.strategies.surrogate import _Landscape
 from skhpo.strategies.uniform import Uniform
@@ -50,3 +51,14 @@ def test_the_kernels_gradient_and_diagonal_match_its_values():
         slope = (_Landscape(logs + step, owners, 2)(points) - values) / 1e-6
         assert gradient[..., place] == pytest.approx(slope, abs=1e-4)
     assert kernel.diag(points) == pytest.approx(np.diag(kernel(points, points)))
+
+
+def test_estimates_follow_the_trials_beside_a_cliff(drive):
+    def cliff(x, y):
+        return (0.1 if x + y > 1.2 else 0.95 - (x - y) ** 2 / 9) + np.array([0.01, 0, -0.01])
+
+    lattice = Lattice({"x": Real(0, 1), "y": Real(0, 1)})
+    trials = drive(Guided(lattice, 0), cliff, 40, racing=True)
+    beside = [Node(0, (abs(x - 1), y)) for x, y in (trial.node.indices for trial in trials)]
+    measured = [trial.score for trial in trials]
+    assert estimate(lattice, trials, beside) == pytest.approx(measured, abs=0.03)

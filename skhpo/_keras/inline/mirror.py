@@ -92,7 +92,7 @@ def _fill(module: ModuleType, real: ModuleType) -> None:
         if name.startswith("__") and name != "__version__":
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
         found = sys.modules.get(f"{module.__name__}.{name}") or getattr(real, name)
-        return vars(module).setdefault(name, _mirror(found, module.__name__, name))
+        return _mirror(found, module.__name__, name)
 
     own = vars(module).get("__all__", [])
     names = [*own, *(name for name in dir(real) if not name.startswith("_"))]

@@ -26,7 +26,7 @@ from skhpo._keras.inline.session import Session, session_of
 from skhpo._keras.inline.settings import Settings
 from skhpo.fingerprint import digest_tokens, fingerprint, walk
 from skhpo.history.values import describe_space, plain
-from skhpo.search.course import check_finite, draw_seed
+from skhpo.search.course import draw_seed
 from skhpo.search.job import Job
 from skhpo.search.loop import run_search
 from skhpo.search.memory import remember
@@ -123,8 +123,6 @@ def _tally(
     strategy: Strategy, trials: Trials, scorer: Scorer, settings: Settings, past: Sequence[Trial]
 ) -> _Tally:
     budget = settings.budget(len(past))
-    if budget.n_trials is None and budget.covers(strategy.lattice.size):
-        check_finite(strategy.lattice)
     racing = bool(settings.racing)
     tally = _Tally(strategy, budget, n_folds=trials.n_folds, racing=racing, sign=scorer.sign)
     # A history holds only whole fits, so a trial that was cut could not be resumed from it.

@@ -6,15 +6,11 @@
 """
 
 import sys as _sys
-from typing import TYPE_CHECKING
 
 from skhpo._keras.inline import hooks as _hooks
 from skhpo._keras.inline.deferred import OpenChoicesError
 from skhpo._keras.inline.mirror import mirror_modules as _mirror_modules
 from skhpo._keras.inline.mirror import searchable
-
-if TYPE_CHECKING:
-    from keras import *  # noqa: F403
 
 __all__ = ["OpenChoicesError", "searchable"]
 

@@ -145,6 +145,11 @@ class ProgressiveGridSearchCV(SearchCV):
     def _plan(
         self, X: Any, y: Any, params: dict[str, Any], seed: int
     ) -> tuple[CrossValidation, Course]:
+        if hasattr(self.estimator, "compile") and not hasattr(self.estimator, "get_params"):
+            raise TypeError(
+                "A Keras model is not a scikit-learn estimator. Wrap it in skhpo.KerasClassifier "
+                "or skhpo.KerasRegressor, or use AutoKerasSearchCV."
+            )
         lattice = Lattice(self.param_grid, self.max_resolution, self.constraint)
         course = plan_course(lattice, self.strategy, self._budget(), seed, self.racing is True)
         if not self._holds_keras():

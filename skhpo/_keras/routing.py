@@ -116,6 +116,12 @@ def make_model(wrapper: BaseWrapper) -> keras.Model:
             raise UnknownKeyError(min(arguments), "a model instance, which has no builder", params)
         model = deep_copy(builder)
     else:
+        wanted = builder_arguments(wrapper).items()
+        if missing := [n for n, p in wanted if p.default is p.empty and n not in arguments]:
+            raise TypeError(
+                f"The function that builds the model needs {missing[0]!r}. Add it to the search "
+                "space, or give it a default."
+            )
         model = build_privately(builder, arguments)
     if not model.compiled:
         _compile(wrapper, model)

@@ -71,7 +71,11 @@ class Suggestions:
         is_scheduled = any(isinstance(c, keras.callbacks.LearningRateScheduler) for c in callbacks)
         batch_size = self._own(f"{self._prefix}batch_size")
         inferred: dict[str, Any] = {}
-        if not any("learning_rate" in name for name in taken) and not is_scheduled:
+        choices = grid.get(f"{self._prefix}optimizer", ())
+        has_own_rates = any(
+            isinstance(c, keras.Optimizer) for c in getattr(choices, "choices", choices)
+        )
+        if not (any("learning_rate" in name for name in taken) or is_scheduled or has_own_rates):
             inferred["learning_rate"] = inference.rate_range(self.models(grid.keys() or [""]))
         is_free = batch_size != -1 and "batch_size" not in routing.builder_arguments(wrapper)
         if "batch_size" not in taken and is_free:

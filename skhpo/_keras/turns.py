@@ -17,7 +17,8 @@ from typing import Any
 import keras
 import numpy as np
 from keras.src.backend.common import global_state
-from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+from keras.src.random import seed_generator
+from keras.src.utils.rng_utils import GLOBAL_RANDOM_SEED
 from tensorflow.python.eager import context
 
 from skhpo.fingerprint import is_library
@@ -30,9 +31,30 @@ class _Thread(threading.local):
     outer_state: Any = None
     """The process's own random state, while a seeded fit has replaced it."""
     checkpoint: Callable[[], None] | None = None
+    keras_seeds: random.Random | None = None
 
 
 _thread = _Thread()
+
+
+class _KerasSeeds:
+    """Stands in for the module `random`, from which Keras seeds initializers and dropout.
+
+    Any thread may draw from that module, and those of a Dask worker do, which would shift a
+    seeded fit's weights. Outside a seeded fit, nothing changes.
+    """
+
+    def randint(self, low: int, high: int) -> int:
+        if _thread.keras_seeds is None:
+            return random.randint(low, high)
+        if (chosen := global_state.get_global_attribute(GLOBAL_RANDOM_SEED)) is not None:
+            _thread.keras_seeds.seed(chosen)  # the builder has called set_random_seed
+            global_state.set_global_attribute(GLOBAL_RANDOM_SEED, None)
+        return _thread.keras_seeds.randint(low, high)
+
+
+seed_generator.python_random = _KerasSeeds()
+draw_seed = seed_generator.make_default_seed
 
 
 @contextmanager
@@ -83,14 +105,15 @@ def seeded(seed: int | None) -> Iterator[None]:
         op_seeds = random.Random(seed)
         fresh = op_seeds.getstate()
         _thread.outer_state = _swap_state((fresh, (np.random.MT19937(seed), {}), seed, op_seeds))
-        generator = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
-        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, None)
+        _thread.keras_seeds = random.Random(seed)
+        names = seed_generator.GLOBAL_SEED_GENERATOR, GLOBAL_RANDOM_SEED
+        outer = _swap_attributes(dict.fromkeys(names))
         try:
             yield
         finally:
             _swap_state(_thread.outer_state)
-            _thread.outer_state = None
-            global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
+            _thread.outer_state = _thread.keras_seeds = None
+            _swap_attributes(outer)
             if op_seeds.getstate() != fresh:
                 context.context().clear_kernel_cache()  # eager random ops keep counters there
 
@@ -104,6 +127,14 @@ def _give() -> None:
     if _thread.has_turn:
         _thread.has_turn = False
         _lock.release()
+
+
+def _swap_attributes(new: dict[str, Any]) -> dict[str, Any]:
+    """Set what Keras keeps for each thread, and give what it held."""
+    old = {name: global_state.get_global_attribute(name) for name in new}
+    for name, value in new.items():
+        global_state.set_global_attribute(name, value)
+    return old
 
 
 def _swap_state(state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -146,8 +177,7 @@ class Settings:
         keras.config.set_floatx(self.floatx)
         keras.config.set_epsilon(self.epsilon)
         keras.config.set_image_data_format(self.image_data_format)
-        for name, value in self.per_thread.items():
-            global_state.set_global_attribute(name, value)
+        _swap_attributes(self.per_thread)
         # New layers must not take the automatic names of those that a builder closes over.
         counts = name_counts()
         counts.update({name: max(n, counts[name]) for name, n in self.name_counts.items()})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import random
 from collections import defaultdict
 from dataclasses import replace
 from numbers import Integral
@@ -179,7 +178,7 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
     def _train(
         self, X: Any, y: Any, weights: Any, layout: Layout, options: dict[str, Any]
     ) -> dict[str, list[Any]]:
-        rows, seed = self._rows(X, y, weights), random.getrandbits(31)
+        rows, seed = self._rows(X, y, weights), turns.draw_seed()
         callbacks = keras.tree.flatten([self._fit_callbacks, options.pop("callbacks", None) or []])
         n_epochs, share = options.pop("epochs"), options.pop("validation_split", 0)
         shuffle, validation = options.pop("shuffle", True), options.pop("validation_data", None)

@@ -307,6 +307,7 @@ def test_what_is_inferred_yields_to_what_the_user_controls(iris, mlp):
     named = {"optimizer__learning_rate": [0.1], "fit__batch_size": [9]}
     assert inferred(sgd, named) == named
     assert inferred(sgd, infer_space=False) == {}
+    assert "learning_rate" not in inferred(sgd, {"optimizer": [keras.optimizers.Lion(0.01)]})
     skewed = np.r_[np.zeros(120), np.ones(20), np.full(10, 2)]
     assert "class_weight" in inferred(sgd, y=skewed, scoring="f1_macro")
     assert "class_weight" not in inferred(sgd, y=skewed)
@@ -338,6 +339,12 @@ def test_candidates_that_cannot_be_built_or_diverge_fail_and_never_win(linear, m
 
 def uncompiled():
     return keras.Sequential([layers.Dense(3)])
+
+
+def wrong_input():
+    model = keras.Sequential([keras.Input((7,)), layers.Dense(1)])
+    model.compile("sgd", "mse")
+    return model
 
 
 def by_loss(loss="mse"):
@@ -375,6 +382,8 @@ def trained():
         (lambda b: quick(b, {"epochs": [4]}), {}, "Keep one"),
         (lambda b: quick(b), {"sample_weight": [1, 2]}, "2 entries"),
         (lambda b: quick(b), {"batchsize": 8}, "Did you mean 'batch_size'"),
+        (lambda b: quick(lambda units: b(units)), {}, "needs 'units'"),
+        (lambda b: quick(wrong_input), {}, r"expected .*7"),
         (lambda b: quick(uncompiled), {}, "not compiled"),
         (lambda b: quick(uncompiled()), {}, "not compiled"),
         (lambda b: quick(lambda: None), {}, "`return` missing"),
@@ -383,7 +392,7 @@ def trained():
         (lambda b: quick(by_target), {}, "task='classification'"),
         (lambda b: quick(trained()), {}, "has been trained"),
         (lambda b: quick(KerasRegressor(b), task="classification"), {}, "contradicts"),
-        (lambda b: quick(make_pipeline(PCA(), b)), {}, "KerasClassifier"),
+        (lambda b: quick(make_pipeline(PCA(), StandardScaler())), {}, "KerasClassifier"),
         (
             lambda b: quick(make_pipeline(PCA(), KerasClassifier(b))),
             {"validation_data": ([[0] * 4], [0])},

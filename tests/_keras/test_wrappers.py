@@ -1,6 +1,7 @@
 import copy
 import pickle
 import random
+import threading
 
 import keras
 import numpy as np
@@ -89,6 +90,17 @@ def test_every_kind_of_seed_decides_the_fit_and_leaves_global_state_alone(seed, 
     assert not np.allclose(first, weights(2))
     np.testing.assert_array_equal(first, weights(1))
     np.testing.assert_equal((random.getstate(), np.random.get_state()), before)
+
+
+def test_another_thread_that_draws_random_numbers_does_not_shift_a_seeded_fit(iris, mlp):
+    def disturbed():
+        other = threading.Thread(target=random.random)
+        other.start()
+        other.join()
+        return mlp()()
+
+    calm, noisy = (KerasClassifier(build, **QUIET).fit(*iris) for build in (mlp(), disturbed))
+    np.testing.assert_equal(calm.model_.get_weights(), noisy.model_.get_weights())
 
 
 def test_class_weight_multiplies_the_sample_weights_without_changing_them(iris, mlp):

@@ -103,7 +103,8 @@ def note(trials):
     pathlib.Path("waiting").touch()
 
 grid = {"epochs": [2, *range(10**9, 10**9 + 9)]}
-search = skhpo.AutoKerasSearchCV(skhpo.KerasRegressor(build, epochs=2), grid, infer_space=False, stop=note, cv=2)
+wrapper = skhpo.KerasRegressor(build, epochs=2)
+search = skhpo.AutoKerasSearchCV(wrapper, grid, infer_space=False, stop=note, cv=2)
 """
 
 
@@ -115,7 +116,8 @@ def test_ctrl_c_keeps_finished_trials_and_leaves_nothing_behind(setup, tmp_path)
             search.fit(numpy.ones((2000, 100)), numpy.ones(2000))
         except KeyboardInterrupt:
             alive = [p for p in psutil.Process().children() if "popen_loky" in str(p.cmdline())]
-            print(len(search.cv_results_["params"]), len(alive), list(pathlib.Path().glob("*/*/*")))
+            files = list(pathlib.Path().glob("*/*/*"))
+            print(len(search.cv_results_["params"]), len(alive), files)
     """)
     env = os.environ | {"JOBLIB_TEMP_FOLDER": str(tmp_path / "shared")}
     command = [sys.executable, "-B", "-c", script]

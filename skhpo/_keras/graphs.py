@@ -91,6 +91,7 @@ class _Garbage:
         if self._n_bytes > _MOST_GARBAGE_BYTES:
             self._n_bytes = 0
             gc.collect()
+            context.context().clear_kernel_cache()  # it keeps a kernel for every shape ever seen
 
 
 _garbage = _Garbage()

@@ -92,6 +92,8 @@ class _Loop:
             self._bound = graphs.bind(model, kind, rows)
         except Exception as error:
             raise Untraceable from error
+        # Another fit may clear TensorFlow's kernels, and with them the state of random ops.
+        self.may_overlap = self._bound.graph.shareable
         self._rows, self._batch_size = rows, min(batch_size, len(rows))
         self._size = tf.constant(self._batch_size, tf.int32)
         self._most_steps = max(1, _BYTES_PER_CALL // (rows.bytes_per_row * self._batch_size))
@@ -102,7 +104,7 @@ class _Loop:
             turns.check_in()
             steps = min(graph.steps_per_call, self._most_steps)
             rows = order[start : start + steps * self._batch_size]
-            with turns.aside():
+            with turns.aside() if self.may_overlap else contextlib.nullcontext():
                 started = time.perf_counter()
                 outputs = self._bound(self._rows.take(rows), self._size, start == 0)
                 seconds = time.perf_counter() - started
@@ -133,7 +135,8 @@ def _fast_fit(model: keras.Model, rows: Rows, regimen: Regimen) -> dict[str, lis
     callbacks.on_train_begin()
     logs = None
     runs_user_code = not all(is_stock(c) and not hasattr(c, "schedule") for c in regimen.callbacks)
-    with contextlib.nullcontext() if runs_user_code else turns.aside():
+    may_overlap = not runs_user_code and all(loop.may_overlap for loop in loops)
+    with turns.aside() if may_overlap else contextlib.nullcontext():
         for epoch in range(model._initial_epoch or regimen.initial_epoch, regimen.epochs):
             callbacks.on_epoch_begin(epoch)
             # Keras traces at the first step, so it sees what callbacks have done to the model.

@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import random
 from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras.src.initializers.random_initializers import RandomInitializer
 
+from skhpo._keras import turns
 from skhpo._keras.inline import blame
 from skhpo._keras.inline.deferred import (
     UNSETTLED,
@@ -59,7 +59,7 @@ def reseed(layer: keras.Layer) -> None:
     for part in layer._flatten_layers():
         for name, value in vars(part).items():
             if isinstance(value, keras.random.SeedGenerator) and value._initial_seed is None:
-                value.state.assign([_seed(), 0])
+                value.state.assign([turns.draw_seed(), 0])
             elif isinstance(value, RandomInitializer):
                 vars(part)[name] = _reseeded(value)
 
@@ -109,9 +109,5 @@ def _is_whole_rate(name: str, value: Any) -> bool:
 def _reseeded(value: Any) -> Any:
     if isinstance(value, RandomInitializer) and value._init_seed is None:
         value = copy.copy(value)
-        value.seed = _seed()
+        value.seed = turns.draw_seed()
     return value
-
-
-def _seed() -> int:
-    return random.getrandbits(30)

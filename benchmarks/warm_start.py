@@ -205,7 +205,7 @@ def run(table, seed, method, past=None, cold=None):
     ten, end = cold["marks"] if cold else marks
 
     def at(n_fits):
-        return regret[np.clip(np.asarray(n_fits).astype(int), N_FOLDS, len(regret)) - 1]
+        return regret[np.clip(np.asarray(n_fits).astype(int), 1, len(regret)) - 1]
 
     def winner_after(n_fits):
         counts = Counter(fit[:-1] for fit in meter.fits[: int(n_fits)])
@@ -265,7 +265,7 @@ def summarise(runs):
 
 
 def plot(runs):
-    figure = Figure(figsize=(12, 3.2), layout="constrained")
+    figure = Figure(figsize=(12, 3.5), layout="constrained")
     panels = figure.subplots(1, len(SCENARIOS), sharey=True)
     colours = {"cold": "grey", "True": "C0", "nearest": "C2", PEER: "C1"}
     for scenario, panel in zip(SCENARIOS, panels, strict=True):
@@ -277,7 +277,8 @@ def plot(runs):
         panel.grid(alpha=0.3)
     figure.supxlabel("fits, as a share of the cold search's", fontsize="medium")
     panels[0].set_ylabel("mean regret, in points")
-    panels[2].legend(frameon=False)
+    handles = panels[2].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside upper center", ncols=len(colours), frameon=False)
     figure.savefig(PLOT, dpi=90)
 
 

@@ -38,7 +38,7 @@ def _experiment_row(experiment: Experiment) -> dict[str, Any]:
     best = None if np.isnan(means).all() else int(np.nanargmax(means))
     return {
         **{name: getattr(experiment, name) for name in _EXPERIMENT_COLUMNS[:5]},
-        "best": np.nan if best is None else float(experiment.sign * means[best]),
+        "best": np.nan if best is None else float(experiment.sign * means[best]) + 0.0,
         "best_params": None if best is None else _json(experiment.trials["params"][best]),
         "n_trials": experiment.n_trials,
         "n_fits": len(experiment.fits["fold"]),
@@ -71,7 +71,7 @@ def _results(experiment: Experiment) -> pd.DataFrame:
         "trial": experiment.trials["number"],
         "status": np.select(causes, ["failed", "complete", "raced_out"], "unfinished"),
         "score": mean(fits["score"]),
-        "value": experiment.sign * mean(fits["score"]),
+        "value": experiment.sign * mean(fits["score"]) + 0.0,  # never -0.0
         "n_splits_run": n_run,
         "fit_time": mean(fits["fit_time"]),
         "score_time": mean(fits["score_time"]),

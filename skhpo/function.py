@@ -192,7 +192,7 @@ class ProgressiveGridSearch(SelfPickling):
         if hasattr(points, "to_dict"):
             points = points.to_dict("records")
         rows = [points] if isinstance(points, Mapping) else list(points)
-        nodes = [self._nearest(row) for row in rows]
+        nodes = [self._nearest(dict(row)) for row in rows]
         return self._sign * estimate(self._lattice, outcome_of(self).trials, nodes)
 
     @property

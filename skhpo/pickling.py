@@ -65,9 +65,9 @@ def loads(stream: bytes, buffers: Iterable[Any] = ()) -> Any:
 
 
 def deep_copy(obj: T) -> T:
-    """Copy `obj` within this process. Classes, and functions that hold no part of it, are shared."""
+    """Copy `obj` in this process. Classes, and functions that hold no part of it, are shared."""
     copier = _Copier(None)
-    return _read(_CopyReader(copier.write(obj), copier.shared))  # type: ignore[no-any-return]
+    return _read(_CopyReader(copier.write(obj), copier.shared))
 
 
 def lookup(table: dict[type, T], obj: Any) -> T | None:

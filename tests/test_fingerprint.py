@@ -17,7 +17,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from skhpo.fingerprint import Opaque, fingerprint, walk
-from skhpo.libraries import Library, library_of
+from skhpo.fingerprint.libraries import Library, library_of
 
 
 def cell(source):

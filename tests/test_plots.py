@@ -23,7 +23,7 @@ def _close_figures():
 
 @pytest.fixture(scope="module")
 def tree():
-    """Has complete, raced-out and failed trials, a log axis, categories and a metric to minimise."""
+    """Has trials of every status, a log axis, categories and a metric to minimise."""
     grid = {"max_depth": [0, 2, 4, None], "min_samples_leaf": space.Int(1, 100, log=True)}
     grid |= {"splitter": ["best", "random"], "ccp_alpha": stats.loguniform(1e-9, 1e-8)}
     estimator = DecisionTreeRegressor(random_state=0)

@@ -129,7 +129,14 @@ def test_metadata_is_routed_as_gridsearchcv_routes_it():
     ]
 )
 def test_it_passes_the_estimator_checks(estimator, check):
-    check(estimator)
+    try:
+        check(estimator)
+    except AssertionError:
+        with pytest.raises(AssertionError):
+            check(
+                GridSearchCV(estimator.estimator, estimator.param_grid, cv=2, error_score="raise")
+            )
+        pytest.xfail("this version of scikit-learn fails it with GridSearchCV too")
 
 
 @pytest.fixture(scope="module")
@@ -287,6 +294,12 @@ def test_verbosity_gives_nothing_then_a_bar_then_a_line_per_fit(capsys):
     assert output(0) == ("", "")
     assert re.search(r"6/6 .*best score 0\.9\d+", output(1).err)
     assert len(output(2).out.splitlines()) == 12
+
+
+def test_scikit_learns_progress_bar_follows_a_raced_search(capsys):
+    bar = pytest.importorskip("sklearn.callback").ProgressBar(max_propagation_depth=0)
+    ProgressiveGridSearchCV(SVC(), WIDE, n_trials=8).set_callbacks(bar).fit(X, y)
+    assert "100%" in capsys.readouterr().out
 
 
 @pytest.fixture(scope="module")

@@ -86,7 +86,7 @@ class _Snapshot:
         self._was_locked = getattr(self._tracker, "locked", None)
         held += getattr(self._tracker, "stored_ids", {}).values()
         held += [store for _, store in getattr(self._tracker, "config", {}).values()]
-        self._contents = [
+        self._contents: list[tuple[Any, Any, Any]] = [
             (container, kind, kind(container))
             for container in held
             for kind in (list, set, dict)
@@ -102,7 +102,7 @@ class _Snapshot:
         vars(self._obj).update(self._attributes)
         for container, kind, contents in self._contents:
             kind.clear(container)
-            (list.extend if kind is list else kind.update)(container, contents)  # type: ignore[attr-defined]
+            (list.extend if kind is list else kind.update)(container, contents)
         if self._tracker is not None:
             self._tracker.locked = self._was_locked
         if self._value is not None:

@@ -14,9 +14,9 @@ from skhpo._keras.mending import last_step, wrappers_in
 from skhpo._keras.probe import Probe
 from skhpo._keras.wrappers import Mended
 from skhpo.fingerprint import Opaque
+from skhpo.fingerprint.libraries import library_of
 from skhpo.history.subject import Subject
 from skhpo.history.values import label
-from skhpo.libraries import library_of
 from skhpo.search.subjects import problem_subject
 from skhpo.strategies.lattice import Lattice, Params
 

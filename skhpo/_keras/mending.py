@@ -38,7 +38,8 @@ def mend(obj: Any) -> Any:
     if isinstance(obj, scikeras.wrappers.BaseWrapper):
         if isinstance(obj, Mended):
             return obj
-        twin: Any = object.__new__(_mended_class(type(obj)))
+        kind: type = type(obj)
+        twin: Any = object.__new__(_mended_class(kind))
         vars(twin).update(vars(obj))
         return twin
     parts = _parts(obj)
@@ -78,7 +79,7 @@ def _parts(obj: Any) -> dict[Any, Any]:
     if isinstance(obj, Categorical):
         return {"choices": obj.choices}
     if hasattr(obj, "get_params") and not isinstance(obj, type):
-        return obj.get_params(deep=False)  # type: ignore[no-any-return]
+        return obj.get_params(deep=False)
     return obj if isinstance(obj, dict) else {}
 
 

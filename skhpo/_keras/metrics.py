@@ -202,7 +202,7 @@ def _correlation(metric: Any, y: np.ndarray, values: np.ndarray, weights: Weight
     spread = _spread(weights if axis == 0 else None, y)
 
     def mean(array: np.ndarray) -> np.ndarray:
-        return np.average(array, axis=axis, weights=spread, keepdims=True)  # type: ignore[no-any-return]
+        return np.average(array, axis=axis, weights=spread, keepdims=True)
 
     a, b = y - mean(y), values - mean(values)
     if isinstance(metric, stock.PearsonCorrelation):

@@ -135,7 +135,8 @@ pickling.reducers.update(
 
 def attributes(obj: Any, *also_left_out: str) -> list[Any]:
     """List the class of `obj`, and the names and values of the attributes that matter."""
-    plain, others = [], []
+    plain = []
+    others: list[Any] = []
     for name, value in vars(obj).items():
         if name not in _BOOKKEEPING and name not in also_left_out and name[:6] != "_self_":
             if value is None or type(value) in (bool, int, float, str):

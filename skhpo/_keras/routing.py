@@ -151,7 +151,7 @@ def _arguments(wrapper: BaseWrapper, params: dict[str, Any], rate: Any) -> dict[
     for name, supply in zip(_SUPPLIED, supplied, strict=True):
         if name in names or takes_any(wrapper):
             arguments[name] = supply()
-    return arguments  # type: ignore[no-any-return]
+    return arguments
 
 
 def _compile_kwargs(wrapper: BaseWrapper) -> dict[str, Any]:
@@ -164,7 +164,7 @@ def _compile_kwargs(wrapper: BaseWrapper) -> dict[str, Any]:
             key.startswith("loss__") and wrapper.loss is None
         ):
             delattr(twin, key)
-    return deep_copy(twin._get_compile_kwargs())  # type: ignore[no-any-return]
+    return deep_copy(twin._get_compile_kwargs())
 
 
 def _compile(wrapper: BaseWrapper, model: keras.Model) -> None:

@@ -30,7 +30,7 @@ class Rows:
             )
 
     def __len__(self) -> int:
-        return self._arrays[0].shape[0] if self._subset is None else len(self._subset)  # type: ignore[no-any-return]
+        return self._arrays[0].shape[0] if self._subset is None else len(self._subset)
 
     def only(self, rows: np.ndarray) -> Rows:
         return Rows(*self.parts, subset=rows if self._subset is None else self._subset[rows])

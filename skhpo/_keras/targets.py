@@ -82,7 +82,7 @@ class Labels(BaseEstimator):
     def codes(self, y: np.ndarray) -> np.ndarray:
         """Give each row's place in `classes_`."""
         if self.is_matrix_:
-            return y.argmax(axis=1)  # type: ignore[no-any-return]
+            return y.argmax(axis=1)
         labels = y.reshape(-1)
         codes = np.searchsorted(self.classes_, labels).clip(max=len(self.classes_) - 1)
         if (unseen := self.classes_[codes] != labels).any():
@@ -107,7 +107,7 @@ class Labels(BaseEstimator):
             return (proba > 0.5).astype(int)
         if self.is_matrix_:
             return (proba.argmax(axis=1)[:, None] == self.classes_).astype(int)
-        return self.classes_[proba.argmax(axis=1)].reshape(-1, *self.y_shape_)  # type: ignore[no-any-return]
+        return self.classes_[proba.argmax(axis=1)].reshape(-1, *self.y_shape_)
 
     def get_metadata(self) -> dict[str, Any]:
         sizes = {"n_classes_": len(self.classes_), "n_outputs_": 1, "n_outputs_expected_": 1}
@@ -151,7 +151,7 @@ def single_labels(y: Any) -> np.ndarray | None:
     """Give one label per row, read from a one-hot matrix if need be; `None` if multi-label."""
     y = np.asarray(y)
     if y.ndim == 1 or y.shape[1:] == (1,):
-        return y.reshape(-1)  # type: ignore[no-any-return]
+        return y.reshape(-1)
     is_one_hot = y.ndim == 2 and _is_between_0_and_1(y) and np.allclose(y.sum(axis=1), 1)
     return y.argmax(axis=1) if is_one_hot else None
 

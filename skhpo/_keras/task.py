@@ -84,7 +84,7 @@ def _probe(wrapper: Mended, params: dict[str, Any]) -> Task | None:
 
 def _try(wrapper: Mended, params: dict[str, Any], meta: dict[str, Any]) -> Task | None:
     twin = copy.copy(wrapper)
-    vars(twin).update(meta)
+    twin.__dict__.update(meta)
     with contextlib.suppress(Exception):  # `fit` builds it again, and reports what is wrong
         return task_of_model(twin.set_params(**params)._build_keras_model())
     return None

@@ -154,7 +154,7 @@ def _fast_fit(model: keras.Model, rows: Rows, regimen: Regimen) -> dict[str, lis
     if isinstance(model.optimizer, keras.Optimizer) and regimen.epochs > 0:
         model.optimizer.finalize_variable_values(model.trainable_weights)
     callbacks.on_train_end(logs)
-    return model.history.history  # type: ignore[no-any-return]
+    return model.history.history
 
 
 def _bind_loops(model: keras.Model, rows: Rows, regimen: Regimen) -> list[_Loop]:

@@ -139,13 +139,14 @@ def _swap_attributes(new: dict[str, Any]) -> dict[str, Any]:
 
 def _swap_state(state: tuple[Any, ...]) -> tuple[Any, ...]:
     eager = context.context()
-    old_numpy = np.random.get_bit_generator(), np.random.get_state(legacy=False)
+    legacy: Any = np.random
+    old_numpy = legacy.get_bit_generator(), legacy.get_state(legacy=False)
     old = random.getstate(), old_numpy, eager._seed, getattr(eager, "_rng", None)
     python, (bits, numpy), eager._seed, eager._rng = state
     random.setstate(python)
-    np.random.set_bit_generator(bits)
+    legacy.set_bit_generator(bits)
     if numpy.get("has_gauss"):  # a spare normal value, which the bit generator does not hold
-        np.random.set_state(numpy)
+        legacy.set_state(numpy)
     return old
 
 

@@ -46,18 +46,18 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
         """Build a fresh model and train it. `kwargs` takes the arguments of `keras.fit`."""
         if not (self.warm_start and self.initialized_):
             self._forget(self._layout.classes)
-        return scikeras.wrappers.BaseWrapper.fit(self, X, y, sample_weight, **kwargs)  # type: ignore[no-any-return]
+        return scikeras.wrappers.BaseWrapper.fit(self, X, y, sample_weight, **kwargs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Give the accuracy of a classifier, or the R² of a regressor."""
         arguments = route_params(self.get_params(deep=False), "score", pass_filter=())
-        return self.scorer(y, self.predict(X), sample_weight=sample_weight, **arguments)  # type: ignore[no-any-return]
+        return self.scorer(y, self.predict(X), sample_weight=sample_weight, **arguments)
 
     def __sklearn_clone__(self) -> Self:
         """Models, layers and optimizers are shared, as a fit only ever trains copies."""
         twin = copy.copy(self)
         twin._forget(None)
-        vars(twin).pop("classes_", None)
+        twin.__dict__.pop("classes_", None)
         for key, value in self.get_params(deep=False).items():
             if "callbacks" in key and value is not None:
                 setattr(twin, key, deep_copy(value))
@@ -136,7 +136,7 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
         return X, y
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, warm_start: bool, **kwargs: Any) -> None:
-        layout, seed = vars(self).pop("_layout", Layout()), self._seed()
+        layout, seed = self.__dict__.pop("_layout", Layout()), self._seed()
         with turns.seeded(None if seed is None else seed + kwargs["initial_epoch"]):
             if (self.warm_start or warm_start) and self.initialized_:
                 X, y = self._validate_data(X, y)
@@ -170,7 +170,7 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
                 f"sample_weight needs one entry for each of the {len(y)} rows, not all of them "
                 f"zero. It has shape {weights.shape} and {np.count_nonzero(weights)} non-zeros."
             )
-        return weights  # type: ignore[no-any-return]
+        return weights
 
     def _rows(self, X: Any, y: Any, weights: Any = None) -> Rows:
         return Rows(self.feature_encoder_.transform(X), self.target_encoder_.transform(y), weights)
@@ -262,7 +262,7 @@ class KerasClassifier(Mended, scikeras.wrappers.KerasClassifier):
         """Train for one more epoch. The first call needs `classes` if `y` lacks some."""
         if not self.initialized_:
             self._forget(classes)
-        return scikeras.wrappers.BaseWrapper.partial_fit(self, X, y, sample_weight, **kwargs)  # type: ignore[no-any-return]
+        return scikeras.wrappers.BaseWrapper.partial_fit(self, X, y, sample_weight, **kwargs)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

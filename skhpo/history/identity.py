@@ -13,11 +13,11 @@ import numpy as np
 from sklearn.base import clone
 
 from skhpo.fingerprint import ModuleView, Opaque, Token, digest_tokens, fingerprint, walk
+from skhpo.fingerprint.libraries import Library, is_library, library_of
 from skhpo.history.experiment import Experiment
 from skhpo.history.inputs import OTHER_CODE, first_changed, named_files
 from skhpo.history.subject import Subject
 from skhpo.history.values import Plain, describe_space, plain
-from skhpo.libraries import Library, is_library, library_of
 from skhpo.strategies.lattice import Lattice, Params
 
 _ALWAYS_USED = ("numpy", "scipy", "sklearn", "skhpo", "sys")

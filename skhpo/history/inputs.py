@@ -21,7 +21,7 @@ from importlib import import_module
 from typing import Any
 
 from skhpo.fingerprint import CachedFunction, Reader, digest_tokens, walk
-from skhpo.libraries import is_installed
+from skhpo.fingerprint.libraries import is_installed
 from skhpo.trial import FoldResult
 
 Inputs = dict[str, str]

@@ -104,10 +104,10 @@ def animate(
         while drawn:
             drawn.pop().remove()
         drawn.extend(view.draw_trials(ours, view.trials[:count]))
-        swept = places[:, :count]
-        drawn.append(theirs.scatter(*swept, s=30, c="white", edgecolors="black", linewidths=0.6))
+        x, y = places[:, :count]
+        drawn.append(theirs.scatter(x, y, s=30, c="white", edgecolors="black", linewidths=0.6))
         ours.set_title(f"Coarse to fine: {count} trials")
-        theirs.set_title(f"Row by row: {swept.shape[1]} of {len(sweep)} nodes")
+        theirs.set_title(f"Row by row: {len(x)} of {len(sweep)} nodes")
         return drawn
 
     counts = np.unique(np.linspace(1, len(view.trials), _MOST_FRAMES).round().astype(int)).tolist()
@@ -253,7 +253,7 @@ def _edges(axis: Axis, places: np.ndarray) -> np.ndarray:
     scaled = np.log(places) if _is_log(axis) else places
     halves = np.diff(scaled) / 2 if len(scaled) > 1 else np.array([0.5])
     edges = np.r_[scaled[0] - halves[0], (scaled[1:] + scaled[:-1]) / 2, scaled[-1] + halves[-1]]
-    return np.exp(edges) if _is_log(axis) else edges  # type: ignore[no-any-return]
+    return np.exp(edges) if _is_log(axis) else edges
 
 
 def _dress(ax: Axes, side: str, name: str, axis: Axis) -> None:

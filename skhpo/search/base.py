@@ -26,6 +26,7 @@ from skhpo.search.sklearn_internals import (
     Interval,
     MultimetricScorer,
     StrOptions,
+    callback_context,
     count_rows,
     fit_context,
     take_param_rows,
@@ -207,7 +208,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         self, evaluator: CrossValidation, tally: Tally, params: dict[str, Any]
     ) -> Any:
         problem = evaluator.problem
-        context = self._init_callback_context(max_subtasks=1 + bool(self.refit))
+        context = callback_context(self, n_subtasks=1 + bool(self.refit))
         context.call_on_fit_task_begin(
             estimator=self, X=problem.X, y=problem.y, metadata=_metadata(params)
         )
@@ -223,7 +224,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         for name in [name for name in vars(self) if name.startswith("best_")]:
             delattr(self, name)
         for name in ("cv_results_", "refit_time_", "feature_names_in_", "_outcome"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _keep_results(self, tally: Tally, problem: Problem, metric: str, sign: int) -> list[Trial]:
         rows = self._row_order(tally)

@@ -92,6 +92,6 @@ def _run(token: str, threads: tuple[int, int], job: bytes, *arrays: np.ndarray) 
         with sklearn.config_context(**config), warnings.catch_warnings():
             warnings.resetwarnings()
             warnings.filters.extend(filters)  # type: ignore[attr-defined]
-            return pickling.loads(job).run(evaluator)  # type: ignore[no-any-return]
+            return pickling.loads(job).run(evaluator)
     finally:
         _shelf.clear_if_left()

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import psutil
 import sklearn
 from sklearn.pipeline import Pipeline
@@ -139,16 +140,19 @@ class Shortcut:
         for _, step in self._pipeline.steps[: self._end]:
             if step is not None and step != "passthrough":
                 X = step.transform(X)
-        if self._kept and (n_bytes := _size((X, y))) < self._cache.limit:
+        if self._kept and (n_bytes := _weigh((X, y))[0]) < self._cache.limit:
             self._kept[1].scored_rows[side] = copy.deepcopy((X, y))
             self._cache.keep(*self._kept, n_bytes)
         return X, y
 
     def _keep(self, key: Hashable, prefix: _Prefix) -> _Prefix | None:
-        n_bytes = _size((prefix.fitted_rows, prefix.steps))
-        if n_bytes > self._cache.limit:
+        (in_rows, rows), (in_steps, held) = _weigh(prefix.fitted_rows), _weigh(prefix.steps)
+        n_bytes = in_rows + in_steps
+        # A step that holds the array that it returned would see what later steps write to it.
+        if n_bytes > self._cache.limit or any(
+            np.may_share_memory(a, b) for a in rows for b in held
+        ):
             return None
-        # A fitted step may hold the very array that it returned.
         prefix.steps, prefix.fitted_rows = copy.deepcopy((prefix.steps, prefix.fitted_rows))
         self._cache.keep(key, prefix, n_bytes)
         return prefix
@@ -158,12 +162,13 @@ def _settings(params: Params, steps: list[str]) -> bytes:
     return pickle.dumps([item for item in params.items() if item[0].partition("__")[0] in steps])
 
 
-def _size(obj: Any) -> float:
-    """Count the bytes that `obj` holds without copying its arrays; infinite if it can't be."""
+def _weigh(obj: Any) -> tuple[float, list[np.ndarray]]:
+    """Give the bytes that `obj` holds, infinite if it can't be copied, and its arrays' memory."""
     buffers: list[pickle.PickleBuffer] = []
     stream = io.BytesIO()
     try:
         cloudpickle.dump(obj, stream, protocol=5, buffer_callback=buffers.append)
     except (pickle.PicklingError, TypeError):
-        return math.inf
-    return stream.tell() + sum(buffer.raw().nbytes for buffer in buffers)
+        return math.inf, []
+    arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+    return stream.tell() + sum(array.nbytes for array in arrays), arrays

@@ -1,4 +1,6 @@
-"""Every private name that is imported from scikit-learn."""
+"""Every private name that is imported from scikit-learn, and what older versions lack."""
+
+from typing import Any
 
 from sklearn.base import _fit_context as fit_context
 from sklearn.metrics._scorer import _BaseScorer as BaseScorer
@@ -7,7 +9,12 @@ from sklearn.metrics._scorer import _PassthroughScorer as PassthroughScorer
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._search import _yield_masked_array_for_each_param as param_columns
 from sklearn.pipeline import _fit_transform_one as fit_transform_one
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_parameter_constraints
+from sklearn.utils._param_validation import (
+    HasMethods,
+    Interval,
+    StrOptions,
+    validate_parameter_constraints,
+)
 from sklearn.utils.metaestimators import _safe_split as take_rows
 from sklearn.utils.validation import _check_method_params as take_param_rows
 from sklearn.utils.validation import _num_samples as count_rows
@@ -20,6 +27,7 @@ __all__ = [
     "MultimetricScorer",
     "PassthroughScorer",
     "StrOptions",
+    "callback_context",
     "count_rows",
     "fit_context",
     "fit_transform_one",
@@ -28,3 +36,17 @@ __all__ = [
     "take_rows",
     "validate_parameter_constraints",
 ]
+
+
+class _NoCallbacks:
+    def call_on_fit_task_begin(self, **facts: Any) -> None:
+        pass
+
+    call_on_fit_task_end = call_on_fit_task_begin
+
+
+def callback_context(estimator: Any, n_subtasks: int) -> Any:
+    """Open the root task for `set_callbacks`, which came with scikit-learn 1.9."""
+    if not hasattr(estimator, "_init_callback_context"):
+        return _NoCallbacks()
+    return estimator._init_callback_context(max_subtasks=n_subtasks)

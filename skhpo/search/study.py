@@ -32,7 +32,7 @@ def to_study(
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        direction = "maximize" if sign > 0 else "minimize"
+        direction: Any = "maximize" if sign > 0 else "minimize"
         study = optuna.create_study(storage=storage, study_name=study_name, direction=direction)
     finally:
         optuna.logging.set_verbosity(verbosity)

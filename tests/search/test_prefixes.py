@@ -18,15 +18,16 @@ fits = collections.Counter()
 
 
 class Spoil(TransformerMixin, BaseEstimator):
-    """Writes to its input, and keeps the array that it returns."""
+    """Writes to its input, and may keep the array that it returns."""
 
-    def __init__(self, name, power=1.0):
-        self.name, self.power = name, power
+    def __init__(self, name, power=1.0, keeps=False):
+        self.name, self.power, self.keeps = name, power, keeps
 
     def fit_transform(self, X, y=None):
         fits[self.name] += 1
-        self.seen_ = self.transform(X)
-        return self.seen_
+        X = self.transform(X)
+        self.seen_ = X if self.keeps else X.copy()
+        return X
 
     def fit(self, X, y=None):
         raise NotImplementedError
@@ -58,6 +59,15 @@ def test_shared_steps_give_identical_scores(scoring, memory_share, monkeypatch):
         np.testing.assert_array_equal(ours.cv_results_[key], theirs[key])
     if memory_share != 1e-6:
         assert fits == ({"first": 3, "second": 6} if memory_share else {"first": 18, "second": 18})
+
+
+def test_a_step_that_keeps_its_output_sees_later_writes_as_on_the_plain_path():
+    steps = [("first", Spoil("first", keeps=True)), ("second", Spoil("second")), STEPS[-1]]
+    ours, theirs = (
+        kind(Pipeline(steps), GRID, scoring=whole_pipeline_score, cv=2, refit=False).fit(X, y)
+        for kind in (ProgressiveGridSearchCV, GridSearchCV)
+    )
+    np.testing.assert_array_equal(*(s.cv_results_["mean_test_score"] for s in (ours, theirs)))
 
 
 def test_the_cache_stays_within_its_limit():

@@ -31,9 +31,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from skhpo.contents import DATA_READERS
-from skhpo.libraries import Library, is_library, library_of
-from skhpo.mentions import Import, Mentions, mentions
+from skhpo.fingerprint.contents import DATA_READERS
+from skhpo.fingerprint.libraries import Library, is_library, library_of
+from skhpo.fingerprint.mentions import Import, Mentions, mentions
 from skhpo.pickling import SelfPickling
 
 Reader = Callable[[Any], Sequence[Any]]

@@ -143,6 +143,7 @@ def plot(runs):
     figure.supylabel("mean regret, in points of accuracy or R²", fontsize="medium")
     handles = panels[0, 0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside upper center", ncols=len(runs), frameon=False)
+    PLOT.parent.mkdir(exist_ok=True)
     figure.savefig(PLOT, dpi=90)
 
 

@@ -19,7 +19,7 @@ from benchmarks.lookup import Meter, progressive
 from benchmarks.tables import GRIDS, data_sets, load_table
 from skhpo.search.pool import Pool
 
-WORKERS = (1, 2, 8, 64)
+WORKERS = (1, 8, 64)
 
 
 class SimulatedPool(Pool):
@@ -65,7 +65,7 @@ def simulate(table, workers, seed, **options):
     }
 
 
-def main(half="reported", n_seeds=1):
+def main(half="reported", n_seeds=2):
     runs = pd.DataFrame(
         {"workers": workers, "family": family} | simulate(load_table(family, name), workers, seed)
         for family in GRIDS

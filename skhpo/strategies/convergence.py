@@ -12,6 +12,7 @@ from skhpo.trial import Trial
 
 _PATIENCE_PER_VARIABLE = 20
 _PATIENCE_LIMITS = 30, 100
+_LEAST_ROUNDS = 3
 _SHARE_OF_GRID = 0.1
 _LEAST_GRID = 250  # smaller grids may spend as much as one of this size
 
@@ -42,7 +43,10 @@ class Convergence:
             self._mark, self._since_gain = trial.score, 0
 
     def is_reached(self, n_running: int) -> bool:
-        if self._since_gain >= self._patience:
+        # Running candidates were chosen blind to each other, so many workers need more trials.
+        if len(self._evidence) < _LEAST_ROUNDS * n_running:
+            return False
+        if self._since_gain >= self._patience + n_running:
             return True
         # Without racing, a tenth of the fits would buy too few trials.
         n_folds = len(self._evidence.standings.leader)

@@ -132,3 +132,8 @@ def test_the_users_blas_threads_are_left_as_they_were(drive):
         before = threadpool_info()
         list(pool.map(lambda seed: drive(Guided(Lattice(SQUARE), seed), bowl, 20), range(3)))
         assert threadpool_info() == before
+
+
+def test_many_workers_get_several_rounds_before_it_converges(drive):
+    trials = drive(Guided(Lattice(SQUARE), 0), lambda **_: 1.0, 300, width=50, auto_stop=True)
+    assert 140 < len(trials) < 160

@@ -203,6 +203,9 @@ class _Processes(Pool):
                 self._sent = []
                 self._send()
                 return None
+            # This job explains the first death, so the others have not used up their retry.
+            self._held.extendleft(j for j in reversed(self._suspects) if j is not job)
+            self._suspects = []
         failure = self._evaluator.failure(_DEATH)
         return {fold: job.stored.get(fold, failure) for fold in job.folds}
 

@@ -12,6 +12,7 @@ import keras
 
 from skhpo._keras.mending import last_step, wrappers_in
 from skhpo._keras.probe import Probe
+from skhpo._keras.turns import Settings
 from skhpo._keras.wrappers import Mended
 from skhpo.fingerprint import Opaque
 from skhpo.fingerprint.libraries import library_of
@@ -40,12 +41,11 @@ def keras_subject(evaluator: KerasCrossValidation, lattice: Lattice) -> Subject:
     return replace(subject, parts=subject.parts | parts, built=built, defaults={})
 
 
-def keras_parts(seed: int, settings: Any) -> dict[str, Any]:
-    """Give what every Keras score depends on. `settings` is a `turns.Settings`."""
+def keras_parts(seed: int, settings: Settings) -> dict[str, Any]:
+    """Give what every Keras score depends on."""
     return {
         "random_state": seed,
-        # The counters behind automatic layer names change with every build, and no score.
-        "configuration of Keras": replace(settings, name_counts={}),
+        "configuration of Keras": settings.in_effect(),
         "version of Keras": [library_of(name) for name in _LIBRARIES],
     }
 

@@ -174,6 +174,12 @@ class Settings:
             {k: v for k, v in registered if not is_library(getattr(v, "__module__", None))},
         )
 
+    def in_effect(self) -> tuple[Any, ...]:
+        """Give what can change a score, leaving out the traces of what Keras has done so far."""
+        policy = self.per_thread["dtype_policy"] or keras.DTypePolicy(self.floatx)
+        objects = self.custom_objects, self.per_thread["custom_objects_scope_dict"] or {}
+        return self.floatx, self.epsilon, self.image_data_format, policy.get_config(), *objects
+
     def adopt(self) -> None:
         keras.config.set_floatx(self.floatx)
         keras.config.set_epsilon(self.epsilon)

@@ -47,6 +47,8 @@ def test_only_the_same_built_model_and_weights_are_reused(cell, run_script, tmp_
     monkeypatch.chdir(tmp_path)
     save_weights(2)
     save_weights(3)
+    with keras.saving.custom_object_scope({}):  # loading any model leaves this trace behind
+        pass
     first = search()
     script = NOTEBOOK.format(factor=1) + "found = search(); print(found.n_fits_, found.best_score_)"
     assert run_script(script).split() == ["0", str(first.best_score_)]

@@ -8,6 +8,7 @@ Tables are kept in benchmarks/.cache/ and computed only once.
 import itertools
 import sys
 import time
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -141,7 +142,7 @@ def load_table(family, data_set, folds="shuffled"):
     file = CACHE / f"{family}-{data_set}-{folds}.npy"
     if not file.exists():
         CACHE.mkdir(exist_ok=True)
-        with threadpool_limits(1):
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
             np.save(file, _compute(family, data_set, folds))
     return Table(family, data_set, GRIDS[family], *np.load(file))
 

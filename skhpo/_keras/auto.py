@@ -349,10 +349,11 @@ class AutoKerasSearchCV(SearchCV):
         blank = copy.copy(self)
         is_bare = self._is_bare()
         blank.estimator = with_last_step(self.estimator, None) if is_bare else mend(self.estimator)
-        blank.param_distributions = None
+        blank.param_distributions = blank.sampler = None
         twin: Self = BaseSearchCV.__sklearn_clone__(blank)
         twin.estimator = with_last_step(twin.estimator, self._last()) if is_bare else twin.estimator
         twin.param_distributions = copy.copy(self.param_distributions)
+        twin.sampler = self.sampler  # never changed, and some hold a lock that cannot be copied
         return pass_on_lineage(self, twin)
 
     def __sklearn_tags__(self) -> Any:

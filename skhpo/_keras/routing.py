@@ -117,7 +117,9 @@ def make_model(wrapper: BaseWrapper) -> keras.Model:
         model = deep_copy(builder)
     else:
         wanted = builder_arguments(wrapper).items()
-        if missing := [n for n, p in wanted if p.default is p.empty and n not in arguments]:
+        missing = [n for n, p in wanted if p.default is p.empty and n not in arguments]
+        # An inline model knows for itself which of its variables a candidate needs.
+        if missing and not isinstance(builder, Builder):
             raise TypeError(
                 f"The function that builds the model needs {missing[0]!r}. Add it to the search "
                 "space, or give it a default."

@@ -62,7 +62,7 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
             if "callbacks" in key and value is not None:
                 setattr(twin, key, deep_copy(value))
         if hasattr(self, "_metadata_request"):
-            twin._metadata_request = clone(self._metadata_request)
+            twin._metadata_request = clone(self._metadata_request, safe=False)
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -107,6 +107,7 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
     def _validate_features(self, X: Any, reset: bool) -> Any:
         try:
             X = validate_data(self, X, reset=reset, accept_sparse="csr", allow_nd=True)
+            X = X.astype(float) if X.dtype == object else X
         except ValueError as error:
             if "string" in str(error):
                 raise ValueError(

@@ -75,7 +75,7 @@ def _results(experiment: Experiment) -> pd.DataFrame:
         "n_splits_run": n_run,
         "fit_time": mean(fits["fit_time"]),
         "score_time": mean(fits["score_time"]),
-        "error": pd.array([errors.get(trial) for trial in range(len(scores))], dtype="str"),
+        "error": pd.array([errors.get(trial) for trial in range(len(scores))], dtype="string"),
         **{f"split{fold}_score": column for fold, column in enumerate(scores.T)},
     }
     for side in ("test", "train"):
@@ -106,6 +106,6 @@ def _frame(rows: list[dict[str, Any]], first: list[str]) -> pd.DataFrame:
                 return pd.array(numbers, dtype="boolean")
             is_whole = kinds == {int} and all(abs(number or 0) < 2**63 for number in numbers)
             return pd.array(numbers, dtype="Int64") if is_whole else np.array(numbers, dtype=float)
-        return pd.array([str(v) if type(v) in kinds else None for v in values], dtype="str")
+        return pd.array([str(v) if type(v) in kinds else None for v in values], dtype="string")
 
     return pd.DataFrame({name: column(name) for name in names}, index=pd.RangeIndex(len(rows)))

@@ -234,7 +234,7 @@ def test_every_fit_starts_from_the_users_weights_and_leaves_them_alone(form, iri
 
 
 def test_auto_epochs_watch_only_training_rows_and_the_refit_uses_all(linear, mlp, fits):
-    X, y = np.c_[np.arange(120) / 120, linear[0]], linear[1]
+    X, y = np.c_[np.arange(120) / 120, linear[0]], linear[1][::-1]  # nothing to learn
     groups, splitter = np.arange(120) % 20, GroupKFold(2)
     options = {"n_trials": 1, "epochs": None, "n_jobs": 1}
     build = mlp(1, None, "mse", metrics=None)
@@ -323,6 +323,7 @@ def test_any_optuna_sampler_can_drive_it(iris, mlp, capfd):
     sampler = optuna.samplers.GridSampler({"units": [4, 6]})
     search = quick(mlp(), {"units": [4, 6]}, sampler=sampler, infer_space=False, n_trials=9)
     assert sorted(clone(search).fit(*iris).cv_results_["param_units"]) == [4, 6]
+    assert clone(quick(mlp(), sampler=optuna.samplers.NSGAIISampler())).fit(*iris).n_fits_ > 2
     assert "Trial" not in capfd.readouterr().err
 
 

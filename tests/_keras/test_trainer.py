@@ -228,7 +228,7 @@ def test_models_that_differ_only_outside_their_weights_share_no_graph(change, mo
 
 
 def test_prediction_is_compiled_and_equals_keras(plain_calls):
-    inputs = {"a": keras.Input((6,)), "b": keras.Input((6,))}
+    inputs = {name: keras.Input((6,), name=name) for name in "ab"}
     joined = layers.BatchNormalization()(inputs["a"] - inputs["b"], training=True)
     model = keras.Model(inputs, [layers.Dense(2)(joined), keras.ops.argmax(joined, axis=1)])
     data = {"a": X.astype(float), "b": scipy.sparse.csr_matrix(X**2)}

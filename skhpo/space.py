@@ -58,6 +58,7 @@ class _Range(Space):
         return f"{type(self).__name__}({self.low!r}, {self.high!r}{options})"
 
 
+@dataclass(frozen=True, repr=False)
 class Real(_Range):
     """Floats from `low` to `high`, both included.
 

@@ -342,3 +342,20 @@ def test_importing_skhpo_and_searching_load_nothing_heavy():
         "print([name for name in ('tensorflow', 'matplotlib', 'optuna') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.filterwarnings("ignore:Scoring failed")
+def test_a_guided_search_whose_scorer_always_fails_raises_the_cause():
+    search = ProgressiveGridSearchCV(SVC(), {"C": space.Real(1, 9)}, scoring="f1", n_trials=2)
+    with pytest.raises(ValueError, match=r"first cause: ValueError: Target is multiclass"):
+        search.fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"scoring": mean_squared_error}, "make_scorer"), ({"stop": stop.NoImprovement}, "instance")],
+)
+def test_a_metric_for_a_scorer_or_a_class_for_a_rule_is_refused(options, message, monkeypatch):
+    monkeypatch.setattr(SVC, "fit", lambda *args: pytest.fail("it trained"))
+    with pytest.raises((ValueError, TypeError), match=message):
+        ProgressiveGridSearchCV(SVC(), {"C": [1]}, **options).fit(X, y)

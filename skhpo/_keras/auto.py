@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal, Self
 
+import keras
 import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone, is_classifier
@@ -29,6 +30,7 @@ from skhpo._keras.inline.builder import Builder, as_builder
 from skhpo._keras.mending import last_step, mend, with_last_step
 from skhpo._keras.metrics import Criterion, choose_criterion
 from skhpo._keras.probe import Probe
+from skhpo._keras.rows import is_batched
 from skhpo._keras.scorer import VARYING_LOSS, KerasScorer
 from skhpo._keras.suggestions import Suggestions
 from skhpo._keras.targets import single_labels
@@ -183,6 +185,15 @@ class AutoKerasSearchCV(SearchCV):
         any_metric = KerasScorer(Criterion("accuracy", 1, "accuracy"))
         return BaseSearchCV.get_metadata_routing(self._as(self._wrapped(self._task()), any_metric))
 
+    def _readable(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if is_batched(X):
+            raise TypeError(
+                "AutoKerasSearchCV has to split rows into folds, but X comes in batches. Pass "
+                "arrays, or use model.search from skhpo.keras, with validation_data."
+            )
+        X, y = (np.asarray(part) if keras.ops.is_tensor(part) else part for part in (X, y))
+        return X, y
+
     def _plan(self, X: Any, y: Any, params: Params, seed: int) -> tuple[CrossValidation, Course]:
         if y is None:
             raise ValueError("AutoKerasSearchCV requires y to be passed, but the target y is None.")
@@ -201,7 +212,7 @@ class AutoKerasSearchCV(SearchCV):
         probe = Probe(make, named, X, y)
         self._confirm(task, probe, named, X, y, seed)
         suggestions = Suggestions(probe, named, prefix, fixed=params)
-        scorer = self._infer_scorer(probe, suggestions)
+        scorer = self._infer_scorer(probe, suggestions, y)
         problem, groups = self._as(estimator, scorer)._pose(estimator, X, y, params)
         if "sample_weight" in problem.fit_params:  # the scorer has had it under that name
             problem.fit_params = _addressed(problem.fit_params, prefix, {"sample_weight"})
@@ -306,10 +317,11 @@ class AutoKerasSearchCV(SearchCV):
             "task='regression' if it is one."
         )
 
-    def _infer_scorer(self, probe: Probe, suggestions: Suggestions) -> KerasScorer | None:
+    def _infer_scorer(self, probe: Probe, suggestions: Suggestions, y: Any) -> KerasScorer | None:
         if self.scoring is not None:
             return None
-        scorer = KerasScorer(choose_criterion(probe.base[1].model_))
+        model = probe.base[1].model_
+        scorer = KerasScorer(choose_criterion(model, tasks.predicts_quantities(model, y)))
         if scorer.criterion.is_loss and not all(map(scorer.has_loss_of, suggestions.models())):
             raise ValueError(VARYING_LOSS)
         return scorer

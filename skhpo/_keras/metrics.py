@@ -74,15 +74,21 @@ class Criterion:
         return float(np.mean(measure.result()))
 
 
-def choose_criterion(model: keras.Model) -> Criterion:
-    """Take the first compiled metric that a constant cannot max out, else the loss."""
+def choose_criterion(model: keras.Model, is_regression: bool = False) -> Criterion:
+    """Take the first compiled metric that can rank candidates, else the loss."""
     arguments = compile_arguments(model)
     has_one_output = len(getattr(model, "output_names", [None])) == 1
     listed = keras.tree.flatten([arguments["metrics"], arguments["weighted_metrics"]])
     for given in listed if has_one_output else ():
-        if given is not None and type(resolve(given)) not in _GAMEABLE:
+        if given is not None and _can_rank(resolve(given), is_regression):
             return criterion(given)
     return loss_criterion(model)
+
+
+def _can_rank(metric: Any, is_regression: bool) -> bool:
+    # Keras accepts accuracy on quantities, and gives every model about 0.
+    is_accuracy = metric == "accuracy" or type(metric) in (stock.Accuracy, stock.BinaryAccuracy)
+    return type(metric) not in _GAMEABLE and not (is_regression and is_accuracy)
 
 
 def criterion(given: Any, sign: int | None = None) -> Criterion:

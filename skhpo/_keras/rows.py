@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -66,6 +67,13 @@ class Rows:
         """Give the first two rows as tensors, from which to build things."""
         return self.nest([tf.constant(a) for a in self.take(np.arange(min(2, len(self))))])
 
+    def with_gaps(self) -> np.ndarray:
+        """Give, for each array that holds NaN or infinity, the first row that does."""
+        floats = (array for array in self._arrays if array.dtype.kind == "f")
+        sums = (np.ravel(array.reshape(array.shape[0], -1).sum(axis=1)) for array in floats)
+        gaps = (~np.isfinite(s if self._subset is None else s[self._subset]) for s in sums)
+        return np.array([found.argmax() for found in gaps if found.any()], dtype=int)
+
     def order(self, seed: int | None, epoch: int) -> np.ndarray:
         """Give the rows' order in one epoch; without a seed, as they stand."""
         if seed is None:
@@ -90,6 +98,11 @@ class Batches(keras.utils.PyDataset):
     def __getitem__(self, index: int) -> Any:
         rows = self._order[index * self._size : (index + 1) * self._size]
         return self._rows.nest(self._rows.take(rows))
+
+
+def is_batched(x: Any) -> bool:
+    is_loader = type(x).__name__ == "DataLoader"
+    return is_loader or isinstance(x, tf.data.Dataset | keras.utils.PyDataset | Iterator)
 
 
 def _as_array(part: Any) -> Any:

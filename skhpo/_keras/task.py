@@ -66,6 +66,11 @@ def looks_like_classes(y: Any, model: keras.Model) -> bool:
     return one_per_class or kind in ("binary", "multilabel-indicator")
 
 
+def predicts_quantities(model: keras.Model, y: Any) -> bool:
+    """Tell real regression from a classifier that is trained with a loss such as "mse"."""
+    return task_of_model(model) == "regression" and not np.isin(y, (0, 1)).all()
+
+
 def _probe(wrapper: Mended, params: dict[str, Any]) -> Task | None:
     arguments = routing.builder_arguments(wrapper)
     required = {name for name, argument in arguments.items() if argument.default is argument.empty}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
@@ -76,7 +77,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         -------
         self
         """
-        X, y = indexable(X, y)
+        X, y = indexable(*self._readable(X, y))
         _check_lengths(X, params)
         seed = draw_seed(self.random_state)
         evaluator, course = self._plan(X, y, take_param_rows(X, params), seed)
@@ -95,7 +96,9 @@ class SearchCV(SelfPickling, BaseSearchCV):
             evaluator.hooks.context.call_on_fit_task_end(estimator=self)
         if not tally.trials:
             raise ValueError("No fits were performed: constraint rules out every node. Relax it.")
-        report_failures(tally.trials, self.error_score, evaluator.needs_scores)
+        # Where `GridSearchCV`'s results are not promised, a search without scores is an error.
+        needs_scores = evaluator.needs_scores or not course.visits_all
+        report_failures(tally.trials, self.error_score, needs_scores)
         rows = self._keep_results(tally, evaluator.problem, metric, sign)
         if self.refit or not self.multimetric_:
             self._finish(evaluator, rows[self._choose_best()], context)
@@ -119,6 +122,10 @@ class SearchCV(SelfPickling, BaseSearchCV):
         """
         return outcome_of(self).to_study(storage, study_name)
 
+    def _readable(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """Give the data in a form whose rows scikit-learn can pick."""
+        return X, y
+
     @abstractmethod
     def _plan(
         self, X: Any, y: Any, params: dict[str, Any], seed: int
@@ -134,6 +141,8 @@ class SearchCV(SelfPickling, BaseSearchCV):
 
     def _pose(self, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Problem, Any]:
         """Route the parameters and split the rows. Also give the groups, if there are any."""
+        if callable(self.scoring):
+            check_scoring(estimator, self.scoring)  # refuses a metric that is not a scorer
         scorer, _ = self._get_scorers()
         routed = self._get_routed_params_for_fit(params)
         problem = Problem(

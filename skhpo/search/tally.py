@@ -24,6 +24,11 @@ class Budget:
     timeout: float | None = None
     stop: Rule | Literal["auto"] | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.stop, type):
+            name = self.stop.__name__
+            raise TypeError(f"stop is the class {name}. Pass an instance of it: {name}(...).")
+
     @property
     def converges(self) -> bool:
         """Whether the strategy's own judgement ends the search."""

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import scikeras.wrappers
 import sklearn
+import tensorflow as tf
 from keras import layers
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.datasets import load_digits
@@ -424,3 +425,16 @@ def test_the_deadline_cuts_a_fit_short(iris, mlp):
     wrapper, grid = KerasClassifier(mlp(), epochs=2), {"epochs": [2, 10**9]}
     search = AutoKerasSearchCV(wrapper, grid, infer_space=False, timeout=3, cv=2).fit(*iris)
     assert (search.stop_reason_, search.cv_results_["params"]) == ("timeout", [{"epochs": 2}])
+
+
+def test_accuracy_does_not_rank_a_regression(linear, mlp):
+    search = quick(mlp(1, None, "mse", metrics=["accuracy"]), epochs=1).fit(*linear)
+    assert (search.metric_, search.direction_) == ("mean_squared_error", "minimize")
+
+
+def test_tensors_count_as_arrays_and_batches_are_refused(iris, mlp):
+    search = quick(mlp(), epochs=1)
+    expected = search.fit(*iris).best_score_
+    assert search.fit(*map(tf.constant, iris)).best_score_ == expected
+    with pytest.raises(TypeError, match="comes in batches"):
+        search.fit(tf.data.Dataset.from_tensor_slices(iris).batch(8))

@@ -124,3 +124,14 @@ def test_a_wrong_argument_raises_where_it_is_written():
         keras.layers.Conv2D(space.Int(2, 4))
     with pytest.raises(TypeError, match="class or a function"):
         keras.searchable("depth")
+
+
+def test_a_space_given_to_plain_keras_points_at_the_import():
+    layer = keras.layers.Dense(space.Int(2, 4))
+    for mistake in (
+        lambda: plain.layers.Dense(space.Int(2, 4)),
+        lambda: plain.Sequential([layer]),
+        lambda: plain.Sequential().add(layer),
+    ):
+        with pytest.raises(keras.OpenChoicesError, match="from skhpo import keras"):
+            mistake()

@@ -316,3 +316,39 @@ def test_an_uncompiled_model_a_varying_loss_and_a_generator_are_refused(iris):
         model.search(iter([iris]), validation_data=iris)
     with pytest.raises(ValueError, match="Leave n_jobs unset"):
         model.search(as_dataset(*iris), validation_data=iris, n_jobs=2)
+
+
+def with_gap(array):
+    array = array.astype(float)
+    array[70] = np.nan
+    return array
+
+
+@pytest.mark.parametrize("is_validation", [False, True])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x, y: (x, y + 1), "Labels counted from 0"),
+        (lambda x, y: (x, np.eye(3)[y]), "one-hot rows take"),
+        (lambda x, y: (x, np.array(["a", "b", "c"])[y]), "LabelEncoder"),
+        (lambda x, y: (with_gap(x), y), "NaN or infinity, first in row 70"),
+    ],
+)
+def test_unusable_data_raises_before_any_training(
+    iris, mlp, monkeypatch, spoil, message, is_validation
+):
+    monkeypatch.setattr(trainer, "fit", lambda *args: pytest.fail("it trained"))
+    data, held = (iris, spoil(*iris)) if is_validation else (spoil(*iris), None)
+    with pytest.raises(ValueError, match=message):
+        mlp().search(*data, validation_data=held)
+
+
+def test_a_model_that_fills_missing_values_itself_is_searched(iris, classifier, quick):
+    model = keras.Sequential([layers.Lambda(keras.ops.nan_to_num), layers.Dense(3, "softmax")])
+    assert classifier(model).search(with_gap(iris[0]), iris[1], **quick).n_fits_ == 2
+
+
+def test_accuracy_does_not_rank_a_regression(iris, mlp, quick):
+    model = mlp(loss="mse", metrics=["accuracy", "mae"])
+    assert model.search(iris[0], iris[0][:, :3], **quick).metric_ == "mae"
+    assert model.search(iris[0], np.eye(3)[iris[1]], **quick).metric_ == "accuracy"

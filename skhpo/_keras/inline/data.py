@@ -25,7 +25,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from skhpo._keras import trainer
 from skhpo._keras.epochs import HELD_OUT_SHARE, Layout, hold_out
-from skhpo._keras.rows import Rows
+from skhpo._keras.rows import Rows, is_batched
 from skhpo._keras.targets import single_labels
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Data:
     def __init__(self, x: Any, y: Any, settings: Settings, seed: int, is_watched: bool) -> None:
         self.is_batched = is_batched(x)
         self.labels: np.ndarray | None = None
-        validation = _validation(settings.validation_data)
+        self.validation = validation = _validation(settings.validation_data)
         is_local = any(isinstance(source, tf.data.Dataset) for source in (x, validation))
         if is_local and effective_n_jobs(settings.n_jobs) > 1:
             raise ValueError(
@@ -115,11 +115,6 @@ class Data:
             layout = Layout(None, its_groups, in_time_order and groups is None)
             kept, watched = hold_out(len(train), HELD_OUT_SHARE, its_labels, layout, seed)
             yield train[kept], scored, train[watched]
-
-
-def is_batched(x: Any) -> bool:
-    is_loader = type(x).__name__ == "DataLoader"
-    return is_loader or isinstance(x, tf.data.Dataset | keras.utils.PyDataset | Iterator)
 
 
 def batches(source: Source) -> Iterator[Any]:

@@ -170,9 +170,14 @@ def substitute(value: Any, replace: Callable[[Any], Any]) -> Any:
     return list(new.values()) if isinstance(value, list) else tuple(new.values())
 
 
+def settled(value: Any) -> Any:
+    """Put in the results that an ended search has fixed."""
+    return substitute(value, _settled)
+
+
 def defer(kind: type[Deferred], function: Any, args: Any, kwargs: Any) -> Any:
     """Make the call now if an ended search has settled all of it, and otherwise plan it."""
-    function, args, kwargs = substitute((function, args, kwargs), _settled)
+    function, args, kwargs = settled((function, args, kwargs))
     if not is_open((function, args, kwargs)):
         return function(*args, **kwargs)
     # Scripts go on to change their lists, as in `features.append(x)`.
@@ -182,7 +187,7 @@ def defer(kind: type[Deferred], function: Any, args: Any, kwargs: Any) -> Any:
 def apply(layer: Any, *args: Any, **kwargs: Any) -> Any:
     """Call a layer, where it or one of its arguments is open."""
     has_data = any(map(keras.ops.is_tensor, leaves(args)))
-    if has_data and is_open(substitute(layer, _settled)):
+    if has_data and is_open(settled(layer)):
         raise OpenChoicesError(
             f"{layer!r} still has open choices, so it cannot be called on data. {REMEDY} If it is "
             "made inside a class of yours, pass the space as an argument of that class instead, "

@@ -12,7 +12,7 @@ from typing import Any
 
 import keras
 
-from skhpo._keras.inline.deferred import add_operators, apply, is_open
+from skhpo._keras.inline.deferred import OpenChoicesError, add_operators, apply, is_open, settled
 from skhpo.space import Categorical, Space
 
 
@@ -21,6 +21,8 @@ def install() -> None:
     keras.Layer.__call__ = _taking_open(keras.Layer.__call__)
     keras.Operation.__call__ = _taking_open(keras.Operation.__call__)
     keras.Operation.symbolic_call = _taking_open(keras.Operation.symbolic_call)
+    keras.Layer.__new__ = staticmethod(_refusing_open(keras.Layer.__new__))
+    keras.Sequential.add = _refusing_open(keras.Sequential.add)
     add_operators(Space)
     Categorical.__call__ = apply  # type: ignore[method-assign]
 
@@ -32,5 +34,22 @@ def _taking_open(method: Any) -> Any:
             return method(operation, *args, **kwargs)
         is_call = method.__name__ == "__call__"
         return apply(operation if is_call else MethodType(call, operation), *args, **kwargs)
+
+    return call
+
+
+def _refusing_open(method: Any) -> Any:
+    """Our classes wait for open arguments, so one that gets here went to a plain class."""
+
+    @functools.wraps(method)
+    def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_open(settled((args, kwargs))):
+            name = (owner if isinstance(owner, type) else type(owner)).__name__
+            raise OpenChoicesError(
+                f"This {name} cannot take a space, or a layer that has one. Take it from "
+                "`from skhpo import keras` and not from `import keras`, or if the class is your "
+                "own, mark it @keras.searchable."
+            )
+        return method(owner, *args, **kwargs)
 
     return call

@@ -12,7 +12,6 @@ from keras.src.utils.naming import auto_name
 
 from skhpo._keras.inline import ending
 from skhpo._keras.inline.blueprint import Blueprint, plan_of
-from skhpo._keras.inline.data import is_batched
 from skhpo._keras.inline.deferred import (
     REMEDY,
     Deferred,
@@ -29,6 +28,7 @@ from skhpo._keras.inline.deferred import (
 from skhpo._keras.inline.searching import run
 from skhpo._keras.inline.session import session_of
 from skhpo._keras.inline.settings import Settings
+from skhpo._keras.rows import is_batched
 from skhpo.search.outcome import outcome_of
 
 if TYPE_CHECKING:

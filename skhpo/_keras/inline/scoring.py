@@ -14,8 +14,9 @@ from skhpo._keras.compiling import compile_arguments
 from skhpo._keras.inline.data import Source, batches
 from skhpo._keras.metrics import Criterion, choose_criterion, criterion, loss_criterion, resolve
 from skhpo._keras.rows import Batches, Rows
+from skhpo._keras.task import predicts_quantities
 
-_OWN_LOGIC = ("test_step", "compute_loss", "compute_metrics", "evaluate")
+OWN_LOGIC = ("test_step", "compute_loss", "compute_metrics", "evaluate")
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Scorer:
                 f"The model reports no {self.name!r}. Pass metric= with one of {list(logs)}."
             )
         value = float(np.mean(logs[self.name]))
-        if self.name == "loss" and not graphs.overrides(model, *_OWN_LOGIC):
+        if self.name == "loss" and not graphs.overrides(model, *OWN_LOGIC):
             # Penalties differ between candidates, and say nothing of how well they predict.
             value -= sum(float(penalty) for penalty in model._get_regularization_losses())
         return value
@@ -86,7 +87,7 @@ def choose_scorer(
     plain, weighted = (_by_name(arguments[key]) for key in ("metrics", "weighted_metrics"))
     n_outputs = len(getattr(model, "output_names", None) or [None])
     x, y, _ = next(batches([source.head()] if isinstance(source, Rows) else source))
-    is_plain = not (y is None or graphs.overrides(model, *_OWN_LOGIC) or _is_masked(model, x))
+    is_plain = not (y is None or graphs.overrides(model, *OWN_LOGIC) or _is_masked(model, x))
     if metric is None and model.loss is None and not (plain or weighted):
         metric = "loss"
     if metric == "loss":
@@ -94,7 +95,10 @@ def choose_scorer(
         return Scorer("loss", sign or -1, loss_criterion(model) if has_loss else None, True, steps)
     compiled = weighted | plain
     if metric is None:
-        found = _first(model, compiled, sign) if len(keras.tree.flatten(y)) == 1 else None
+        targets = keras.tree.flatten(
+            source.parts[1] if isinstance(source, Rows) and y is not None else y
+        )
+        found = _first(model, compiled, sign, *targets) if len(targets) == 1 else None
         if found is None or found.is_loss:
             return choose_scorer(model, source, "loss", direction, steps)
     elif isinstance(metric, str) and metric not in compiled and _is_log(model, metric, n_outputs):
@@ -113,9 +117,11 @@ def choose_scorer(
     return Scorer(found.name, found.sign, found if is_plain else None, is_weighted, steps)
 
 
-def _first(model: keras.Model, compiled: dict[str, Any], sign: int | None) -> Criterion | None:
+def _first(
+    model: keras.Model, compiled: dict[str, Any], sign: int | None, y: Any
+) -> Criterion | None:
     try:
-        found = choose_criterion(model)
+        found = choose_criterion(model, predicts_quantities(model, y))
     except ValueError:  # a metric that states no direction, or no loss to fall back on
         return _read(next(iter(compiled.values())), sign)
     return found if sign is None or found.is_loss else Criterion(found.name, sign, found.measure)
@@ -144,7 +150,7 @@ def _is_log(model: keras.Model, name: str, n_outputs: int) -> bool:
     try:
         resolve(name)
     except ValueError:
-        if n_outputs > 1 or graphs.overrides(model, *_OWN_LOGIC):
+        if n_outputs > 1 or graphs.overrides(model, *OWN_LOGIC):
             return True
         raise ValueError(
             f"metric={name!r} is neither a compiled metric nor one of Keras's. Check the name."

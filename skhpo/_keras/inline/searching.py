@@ -17,13 +17,15 @@ from skhpo._keras.cross_validation import best_epochs
 from skhpo._keras.inline import suggestions
 from skhpo._keras.inline.blueprint import Blueprint
 from skhpo._keras.inline.checkpoints import Checkpoints
-from skhpo._keras.inline.data import Data, is_batched
+from skhpo._keras.inline.data import Data
+from skhpo._keras.inline.dry_run import check_data
 from skhpo._keras.inline.evaluator import Fit, Trials
 from skhpo._keras.inline.maker import Maker
 from skhpo._keras.inline.pacing import set_pace
 from skhpo._keras.inline.scoring import Scorer, choose_scorer
 from skhpo._keras.inline.session import Session, session_of
 from skhpo._keras.inline.settings import Settings
+from skhpo._keras.rows import is_batched
 from skhpo.fingerprint import digest_tokens, fingerprint, walk
 from skhpo.history.values import describe_space, plain
 from skhpo.search.course import draw_seed
@@ -83,6 +85,7 @@ def _prepare(
     with turns.seeded(seed):
         base, built = blueprint.first(maker.for_trial)
         models = [built, *suggestions.variations(maker, base)]
+        check_data(built, data)
         steps = settings.other.get("validation_steps")
         scored = data.folds[0].scored
         scorer = choose_scorer(built, scored, settings.metric, settings.direction, steps)

@@ -28,6 +28,7 @@ from skhpo.search.sklearn_internals import (
     MultimetricScorer,
     StrOptions,
     callback_context,
+    callback_metadata,
     count_rows,
     fit_context,
     take_param_rows,
@@ -84,7 +85,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         metric, sign = self._describe_metric(evaluator.problem)
         tally = self._open_tally(evaluator, course, metric, sign)
         self.warm_start_report_ = remember(self, tally, evaluator, seed, metric, sign)
-        context = self._begin_callbacks(evaluator, tally, params)
+        context = self._begin_callbacks(evaluator, tally)
         self._forget_last_fit()
         try:
             score_blind = course.visits_all and not tally.racing
@@ -103,7 +104,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         if self.refit or not self.multimetric_:
             self._finish(evaluator, rows[self._choose_best()], context)
         evaluator.close()
-        context.call_on_fit_task_end(estimator=self, X=X, y=y, metadata=_metadata(params))
+        evaluator.problem.notify(context, "on_fit_task_end", estimator=self, X=X, y=y)
         return self
 
     def search_summary(self) -> pd.DataFrame:
@@ -156,6 +157,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
             guide=self.refit if isinstance(self.refit, str) else None,
             error_score=self.error_score,
             return_train_score=self.return_train_score,
+            callback_metadata=callback_metadata(routed, params),
         )
         return problem, routed.splitter.split.get("groups")
 
@@ -213,19 +215,15 @@ class SearchCV(SelfPickling, BaseSearchCV):
         tally.observers += progress(tally, self.verbose, metric, sign)
         return tally
 
-    def _begin_callbacks(
-        self, evaluator: CrossValidation, tally: Tally, params: dict[str, Any]
-    ) -> Any:
+    def _begin_callbacks(self, evaluator: CrossValidation, tally: Tally) -> Any:
         problem = evaluator.problem
         context = callback_context(self, n_subtasks=1 + bool(self.refit))
-        context.call_on_fit_task_begin(
-            estimator=self, X=problem.X, y=problem.y, metadata=_metadata(params)
-        )
+        problem.notify(context, "on_fit_task_begin", estimator=self, X=problem.X, y=problem.y)
         if getattr(self, "_skl_callbacks", None):
             is_known = tally.budget.covers(tally.most_trials) and not tally.racing
             n_fits = tally.most_trials * tally.n_folds if is_known else None
             search = context.subcontext("search", max_subtasks=n_fits, sequential_subtasks=False)
-            evaluator.hooks = Hooks(self, search.call_on_fit_task_begin(estimator=self))
+            evaluator.hooks = Hooks(self, search.call_on_fit_task_begin(estimator=self), problem)
         return context
 
     def _forget_last_fit(self) -> None:
@@ -263,7 +261,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         if not self.refit:
             return
         started = time.perf_counter()
-        hooks = Hooks(self, context) if evaluator.hooks else None
+        hooks = evaluator.hooks._replace(context=context) if evaluator.hooks else None
         self.best_estimator_ = evaluator.refit(winner, hooks)
         self.refit_time_ = time.perf_counter() - started
         if hasattr(self.best_estimator_, "feature_names_in_"):
@@ -280,11 +278,6 @@ class SearchCV(SelfPickling, BaseSearchCV):
     def _html_repr(self) -> str:
         diagram: str = super()._html_repr()
         return self._outcome.html() + diagram if hasattr(self, "_outcome") else diagram
-
-
-def _metadata(params: dict[str, Any]) -> dict[str, Any] | None:
-    weights = params.get("sample_weight")
-    return None if weights is None else {"sample_weight": weights}
 
 
 def _check_lengths(X: Any, params: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -48,6 +48,12 @@ class Problem:
     """Of several metrics, the one that guides the search; the first if `None`."""
     error_score: float | str = math.nan
     return_train_score: bool = False
+    callback_metadata: dict[str, Params] = field(default_factory=dict)
+
+    def notify(self, context: Any, hook: str, rows: np.ndarray | None = None, **facts: Any) -> None:
+        """Call one hook of scikit-learn's callbacks, with the metadata of `rows` or of all rows."""
+        metadata = take_param_rows(self.X, self.callback_metadata[hook], rows)
+        getattr(context, f"call_{hook}")(metadata=metadata or None, **facts)
 
 
 class Hooks(NamedTuple):
@@ -55,19 +61,18 @@ class Hooks(NamedTuple):
 
     search: Any
     context: Any
+    problem: Problem
 
     @contextmanager
-    def task(self, estimator: Any, X: Any, y: Any, params: Params, **name: Any) -> Iterator[None]:
+    def task(self, estimator: Any, X: Any, y: Any, rows: Any, **name: Any) -> Iterator[None]:
         context = self.context.subcontext(**name)
-        weights = params.get("sample_weight")
-        metadata = None if weights is None else {"sample_weight": weights}
-        facts = {"estimator": self.search, "X": X, "y": y, "metadata": metadata}
+        facts = {"estimator": self.search, "X": X, "y": y}
         try:
             with context.propagate_callback_context(estimator):
-                context.call_on_fit_task_begin(**facts)
+                self.problem.notify(context, "on_fit_task_begin", rows, **facts)
                 yield
         finally:
-            context.call_on_fit_task_end(**facts)
+            self.problem.notify(context, "on_fit_task_end", rows, **facts)
 
 
 class CrossValidation(Evaluator):
@@ -100,7 +105,7 @@ class CrossValidation(Evaluator):
         try:
             if shortcut is None:
                 task_id = job.number * self.n_folds + fold
-                with self._task(estimator, X, y, fit_params, task_id):
+                with self._task(estimator, X, y, train, task_id):
                     fit(estimator, X, y, fit_params)
             else:
                 started -= shortcut.fit(
@@ -159,15 +164,15 @@ class CrossValidation(Evaluator):
     def fit_all(self, estimator: Any, params: Params, hooks: Hooks | None) -> Any:
         X, y = self.problem.X, self.problem.y
         name = "refit-with-best-params"
-        with hooks.task(estimator, X, y, params, task_name=name) if hooks else nullcontext():
+        with hooks.task(estimator, X, y, None, task_name=name) if hooks else nullcontext():
             fit(estimator, X, y, params)
         return estimator
 
-    def _task(self, estimator: Any, X: Any, y: Any, params: Params, task_id: int) -> Any:
+    def _task(self, estimator: Any, X: Any, y: Any, rows: np.ndarray, task_id: int) -> Any:
         if self.hooks is None:
             return nullcontext()
         name = "candidate-split-evaluation"
-        return self.hooks.task(estimator, X, y, params, task_name=name, task_id=task_id)
+        return self.hooks.task(estimator, X, y, rows, task_name=name, task_id=task_id)
 
     def _score(self, view: Any, params: Params) -> tuple[dict[str, float], dict[str, str]]:
         """Give each metric's score, and the traceback of each that could not be computed."""

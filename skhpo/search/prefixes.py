@@ -24,6 +24,7 @@ from skhpo.strategies.lattice import Params
 
 Rows = tuple[Any, Any]
 
+_USUAL_TRANSFORM_INPUT = Pipeline([]).transform_input
 _MEMORY_SHARE = 0.25  # of one core's share of the machine, as each worker has its own cache
 
 
@@ -59,7 +60,7 @@ class PrefixCache:
         owners = {key.partition("__")[0] for key in self.searched}
         if fit_params and sklearn.get_config()["enable_metadata_routing"]:
             return None
-        if not owners <= set(names) or estimator.transform_input is not None:
+        if not owners <= set(names) or estimator.transform_input != _USUAL_TRANSFORM_INPUT:
             return None
         if any(key.partition("__")[0] not in names for key in fit_params):
             return None

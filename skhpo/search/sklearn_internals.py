@@ -28,6 +28,7 @@ __all__ = [
     "PassthroughScorer",
     "StrOptions",
     "callback_context",
+    "callback_metadata",
     "count_rows",
     "fit_context",
     "fit_transform_one",
@@ -38,11 +39,21 @@ __all__ = [
 ]
 
 
+_HOOKS = "on_fit_task_begin", "on_fit_task_end"
+
+
 class _NoCallbacks:
     def call_on_fit_task_begin(self, **facts: Any) -> None:
         pass
 
     call_on_fit_task_end = call_on_fit_task_begin
+
+
+def callback_metadata(routed: Any, params: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Give what each hook of a callback gets. It is routed from scikit-learn 1.10 on."""
+    weights = {key: params[key] for key in params.keys() & {"sample_weight"}}
+    by_hook = routed.get("callback") or dict.fromkeys(_HOOKS, weights)
+    return {hook: dict(by_hook[hook]) for hook in _HOOKS}
 
 
 def callback_context(estimator: Any, n_subtasks: int) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import joblib
 import numpy as np
 import sklearn
 from scipy.optimize import minimize
@@ -30,7 +31,8 @@ _BLAS_LOCK = threading.Lock()  # the limit is global, so two searches could leav
 def _small_arrays() -> Iterator[None]:
     """Do without input checks and BLAS threads, which cost several times the work itself."""
     unchecked = sklearn.config_context(assume_finite=True, skip_parameter_validation=True)
-    with _BLAS_LOCK, _BLAS.limit(limits=1), unchecked:
+    # scikit-learn 1.10 tunes the kernel through joblib, which would send it to the user's cluster.
+    with _BLAS_LOCK, _BLAS.limit(limits=1), unchecked, joblib.parallel_config("sequential"):
         yield
 
 

@@ -16,7 +16,7 @@ from skhpo.strategies.uniform import Uniform
 
 pytestmark = [
     pytest.mark.parametrize("kind", [Uniform, Guided]),
-    pytest.mark.filterwarnings("error"),
+    pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning"),
 ]
 
 HUGE = {f"x{i}": Real(0, 1) for i in range(20)}

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -54,11 +54,26 @@ def open_pool(evaluator: Evaluator, n_jobs: int | None) -> Iterator[Pool]:
     else:
         pool = _Serial(evaluator)
     try:
-        yield pool
+        with nullcontext() if pool.shares_memory else _keeping_replicas():
+            yield pool
     except BaseException:
         pool.close(abort=True)
         raise
     pool.close(abort=False)
+
+
+def _dask_client() -> Any:
+    return getattr(get_active_backend()[0], "client", None)
+
+
+@contextmanager
+def _keeping_replicas() -> Iterator[None]:
+    """Stop Dask from dropping a worker's copy of the data each time that it falls idle."""
+    with ExitStack() as undo:
+        if (client := _dask_client()) and client.amm.running():
+            client.amm.stop()
+            undo.callback(client.amm.start)
+        yield
 
 
 class _Serial(Pool):
@@ -108,7 +123,7 @@ class _Processes(Pool):
         self.workers = workers
         self._evaluator = evaluator
         self._n_jobs = n_jobs
-        dask = getattr(get_active_backend()[0], "client", None)
+        dask = _dask_client()
         slots = max(dask.nthreads().values(), default=1) if dask else 1
         self._parcel = Parcel(
             evaluator, 1 if dask else max(1, joblib.cpu_count() // workers), slots

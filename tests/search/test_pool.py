@@ -133,10 +133,16 @@ def test_ctrl_c_keeps_finished_trials_and_leaves_nothing_behind(setup, tmp_path)
 
 @pytest.fixture(scope="module")
 def cluster():
+    import dask
     from distributed import Client, LocalCluster
 
+    eager_to_drop = {"distributed.scheduler.active-memory-manager.interval": "5ms"}
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(host="127.0.0.1", **options) as workers, Client(workers) as client:
+    with (
+        dask.config.set(eager_to_drop),
+        LocalCluster(host="127.0.0.1", **options) as workers,
+        Client(workers) as client,
+    ):
         yield client
 
 
@@ -167,6 +173,7 @@ def test_dask_runs_keras_on_the_fast_trainer_with_the_data_sent_once(cluster, tm
     for n_graphs, n_bytes in cluster.run(graphs_and_transfers).values():
         assert n_graphs == 2
         assert n_bytes < 1.5 * data.nbytes
+    assert cluster.amm.running()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -104,3 +105,9 @@ class Trial:
             return self.score
         gaps = [score - leader.scores[fold] for fold, score in self.scores.items()]
         return leader.score + sum(gaps) / len(gaps)
+
+
+def without_frames(error: str) -> str:
+    """Cut the frames from a `FoldResult.error`, which leaves the exception."""
+    last = error.rpartition("Traceback (most recent call last):\n")[2].splitlines()
+    return "\n".join(itertools.dropwhile(lambda line: line.startswith(" "), last))

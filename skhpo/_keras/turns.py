@@ -21,7 +21,7 @@ from keras.src.random import seed_generator
 from keras.src.utils.rng_utils import GLOBAL_RANDOM_SEED
 from tensorflow.python.eager import context
 
-from skhpo.fingerprint import is_library
+from skhpo.fingerprint.libraries import is_library
 
 _lock = threading.Lock()
 

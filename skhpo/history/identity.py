@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from skhpo.fingerprint import ModuleView, Opaque, Token, digest_tokens, fingerprint, walk
+from skhpo.fingerprint import Opaque, Token, digest_tokens, fingerprint, walk
+from skhpo.fingerprint.code import ModuleView
 from skhpo.fingerprint.libraries import Library, is_library, library_of
 from skhpo.history.experiment import Experiment
 from skhpo.history.inputs import OTHER_CODE, first_changed, named_files

@@ -20,7 +20,8 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from skhpo.fingerprint import CachedFunction, Reader, digest_tokens, walk
+from skhpo.fingerprint import Reader, digest_tokens, walk
+from skhpo.fingerprint.code import CachedFunction
 from skhpo.fingerprint.libraries import is_installed
 from skhpo.trial import FoldResult
 

@@ -29,7 +29,7 @@ from skhpo.search.carry_over import carry_over, choose_carried
 from skhpo.search.job import Evaluator
 from skhpo.search.sklearn_internals import StrOptions
 from skhpo.search.tally import Observer, Tally
-from skhpo.trial import Candidate, FoldResult, Node, Trial
+from skhpo.trial import Candidate, FoldResult, Node, Trial, without_frames
 
 Search = TypeVar("Search")
 
@@ -257,6 +257,5 @@ def _discreet(result: FoldResult) -> FoldResult:
     """Keep only the kind of an error, since its message may quote the data."""
     if result.error is None:
         return result
-    last = result.error.rpartition("Traceback (most recent call last):\n")[2].splitlines()
-    line = next((line for line in last if not line.startswith(" ")), "")
+    line = without_frames(result.error).partition("\n")[0]
     return replace(result, error=line.partition(":")[0][:100] or "Error")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from sklearn.exceptions import FitFailedWarning
 
 from skhpo.search.cross_validation import Problem
 from skhpo.search.sklearn_internals import param_columns
-from skhpo.trial import FoldResult, Trial
+from skhpo.trial import FoldResult, Trial, without_frames
 
 _MOST_CAUSES_SHOWN = 5
 
@@ -98,7 +97,7 @@ def report_failures(trials: Sequence[Trial], error_score: float | str, scoring_t
         for cause, count in list(causes.items())[:_MOST_CAUSES_SHOWN]
     )
     advice = f"Set error_score='raise' to stop at the first failure.\n{details}"
-    first_cause = _summary(next(iter(causes)))
+    first_cause = without_frames(next(iter(causes)))
     if causes.total() == len(results):
         raise ValueError(
             f"All the {len(results)} fits failed, so it is likely that your model is "
@@ -115,9 +114,3 @@ def report_failures(trials: Sequence[Trial], error_score: float | str, scoring_t
         FitFailedWarning,
         stacklevel=5,
     )
-
-
-def _summary(traceback: str) -> str:
-    """Cut the frames from a traceback, which leaves the exception."""
-    last = traceback.rpartition("Traceback (most recent call last):\n")[2].splitlines()
-    return "\n".join(itertools.dropwhile(lambda line: line.startswith(" "), last))

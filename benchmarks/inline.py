@@ -70,7 +70,7 @@ class Case(NamedTuple):
     seeds: int
 
 
-CASES = {"mlp": Case(mlp, letters, 15, 26, 3), "convnet": Case(convnet, digits, 6, 32, 2)}
+CASES = {"mlp": Case(mlp, letters, 15, 26, 3), "convnet": Case(convnet, digits, 6, 32, 6)}
 TUNERS = {
     "RandomSearch": lambda case: {"max_trials": 1000},
     # By default its first 18 trials are random, which is more than it has time for here.

@@ -39,13 +39,12 @@ def load(name):
     return scale(X_train).astype("float32"), y_train, scale(X_test).astype("float32"), y_test
 
 
-def build(n_classes, units=64, dropout=0.0, learning_rate=1e-3):
+def build(n_features, n_classes, units=64, dropout=0.0, learning_rate=1e-3):
     import keras
 
     head = keras.layers.Dense(n_classes or 1, "softmax" if n_classes else None)
-    model = keras.Sequential(
-        [keras.layers.Dense(units, "relu"), keras.layers.Dropout(dropout), head]
-    )
+    hidden = keras.layers.Dense(units, "relu"), keras.layers.Dropout(dropout)
+    model = keras.Sequential([keras.Input((n_features,)), *hidden, head])
     model.compile(
         keras.optimizers.Adam(learning_rate),
         "sparse_categorical_crossentropy" if n_classes else "mse",
@@ -64,7 +63,8 @@ def early_stopping():
 def ours(X, y, n_classes, cv):
     from skhpo import AutoKerasSearchCV, KerasClassifier, KerasRegressor, space
 
-    wrapper = (KerasClassifier if n_classes else KerasRegressor)(build, n_classes=n_classes)
+    kind = KerasClassifier if n_classes else KerasRegressor
+    wrapper = kind(build, n_features=X.shape[1], n_classes=n_classes)
     grid = {
         "units": space.Int(*UNITS, log=True),
         "dropout": space.Real(*DROPOUTS),
@@ -88,7 +88,7 @@ def with_optuna(X, y, n_classes, cv):
         "model__learning_rate": FloatDistribution(*RATES, log=True),
         "batch_size": IntDistribution(*BATCHES, log=True),
     }
-    wrapper = kind(build, callbacks=[early_stopping()], **fixed)
+    wrapper = kind(build, n_features=X.shape[1], callbacks=[early_stopping()], **fixed)
     search = OptunaSearchCV(wrapper, grid, n_trials=N_TRIALS, cv=cv, n_jobs=2, random_state=0)
     return search.fit(X, y).best_estimator_.model_
 
@@ -102,7 +102,7 @@ def with_tuner(X, y, n_classes, cv, kind):
                 hp.Int("units", *UNITS, sampling="log"),
                 hp.Float("rate", *RATES, sampling="log"),
             )
-            return build(n_classes, units, hp.Float("dropout", *DROPOUTS), rate)
+            return build(X.shape[1], n_classes, units, hp.Float("dropout", *DROPOUTS), rate)
 
         def fit(self, hp, model, *data, **options):
             return model.fit(*data, batch_size=hp.Int("batch", *BATCHES, sampling="log"), **options)

@@ -70,7 +70,8 @@ class Rows:
     def with_gaps(self) -> np.ndarray:
         """Give, for each array that holds NaN or infinity, the first row that does."""
         floats = (array for array in self._arrays if array.dtype.kind == "f")
-        sums = (np.ravel(array.reshape(array.shape[0], -1).sum(axis=1)) for array in floats)
+        with np.errstate(invalid="ignore"):
+            sums = [np.ravel(array.sum(_row_axes(array), dtype=float)) for array in floats]
         gaps = (~np.isfinite(s if self._subset is None else s[self._subset]) for s in sums)
         return np.array([found.argmax() for found in gaps if found.any()], dtype=int)
 
@@ -112,6 +113,10 @@ def _as_array(part: Any) -> Any:
     if array.dtype.kind == "O" and not isinstance(array.flat[0], str | bytes):
         return array.astype(keras.config.floatx())
     return array
+
+
+def _row_axes(array: Any) -> Any:
+    return 1 if scipy.sparse.issparse(array) else tuple(range(1, array.ndim))
 
 
 def _dtype(array: Any) -> Any:

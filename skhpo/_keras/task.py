@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import keras
 import numpy as np
+import scipy.sparse
 from sklearn.utils.multiclass import type_of_target
 
 from skhpo._keras import routing
@@ -68,7 +69,8 @@ def looks_like_classes(y: Any, model: keras.Model) -> bool:
 
 def predicts_quantities(model: keras.Model, y: Any) -> bool:
     """Tell real regression from a classifier that is trained with a loss such as "mse"."""
-    return task_of_model(model) == "regression" and not np.isin(y, (0, 1)).all()
+    values = y.tocsr().data if scipy.sparse.issparse(y) else y
+    return task_of_model(model) == "regression" and not np.isin(values, (0, 1)).all()
 
 
 def _probe(wrapper: Mended, params: dict[str, Any]) -> Task | None:

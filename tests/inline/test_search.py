@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import tensorflow as tf
 from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.model_selection import TimeSeriesSplit
@@ -351,4 +352,8 @@ def test_a_model_that_fills_missing_values_itself_is_searched(iris, classifier, 
 def test_accuracy_does_not_rank_a_regression(iris, mlp, quick):
     model = mlp(loss="mse", metrics=["accuracy", "mae"])
     assert model.search(iris[0], iris[0][:, :3], **quick).metric_ == "mae"
+    assert (
+        model.search(*map(scipy.sparse.csr_matrix, (iris[0], iris[0][:, :3])), **quick).metric_
+        == "mae"
+    )
     assert model.search(iris[0], np.eye(3)[iris[1]], **quick).metric_ == "accuracy"

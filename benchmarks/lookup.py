@@ -111,13 +111,15 @@ def tpe(meter, seed, n_fits):
         ).fit(ROWS)
 
 
-def pruned_tpe(meter, seed, n_fits, remember=False):
+def pruned_tpe(meter, seed, n_fits, remember=False, first=()):
     """Follow Optuna's recipe for `WilcoxonPruner`; with `remember`, a repeat costs no fit.
 
     On the tuning half it beat the median, percentile and successive-halving pruners.
     """
     with warnings.catch_warnings(action="ignore"):
         study = _study(seed, optuna.pruners.WilcoxonPruner(p_threshold=0.3, n_startup_steps=0))
+        for places in first:
+            study.enqueue_trial(places)
         rng, known = np.random.default_rng(seed), {}
         while len(meter.fits) < n_fits and len(study.get_trials(deepcopy=False)) < n_fits:
             trial = study.ask(_places(meter.table))

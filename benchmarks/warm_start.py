@@ -20,14 +20,13 @@ import numpy as np
 import optuna
 import pandas as pd
 from matplotlib.figure import Figure
-from optuna.distributions import CategoricalDistribution, IntDistribution
 from sklearn.base import clone
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 from benchmarks import tables
-from benchmarks.lookup import Meter
+from benchmarks.lookup import Meter, pruned_tpe
 from benchmarks.tables import CACHE, GRIDS, HALVES, N_FOLDS, data_sets, load_table
 from skhpo import History
 from skhpo.search.cross_validation import Problem
@@ -154,31 +153,8 @@ def optuna_enqueued(meter, seed, path, n_fits):
     past = past[past.status == "complete"].sample(frac=1, random_state=seed)
     ranks = past.groupby("experiment").score.rank(method="first", ascending=False)
     best = past.loc[ranks.sort_values(kind="stable").index[: max(N_ENQUEUED, len(alike))]]
-    study = optuna.create_study(
-        direction="maximize",
-        sampler=optuna.samplers.TPESampler(seed=seed),
-        pruner=optuna.pruners.WilcoxonPruner(p_threshold=0.3, n_startup_steps=0),
-    )
-    for row in best.to_dict("records"):
-        study.enqueue_trial({name: grid[name].index(row[f"param_{name}"]) for name in grid})
-    places = {
-        name: IntDistribution(0, len(v) - 1) if len(v) > 2 else CategoricalDistribution([0, 1])
-        for name, v in grid.items()
-    }
-    rng, known = np.random.default_rng(seed), {}
-    for _ in range(int(n_fits)):
-        trial = study.ask(places)
-        if (place := tuple(trial.params[name] for name in grid)) not in known:
-            scores = []
-            for fold in rng.permutation(N_FOLDS).tolist():
-                scores.append(meter.score(place, fold))
-                trial.report(scores[-1], fold)
-                if trial.should_prune():
-                    break
-            known[place] = np.mean(scores)
-        study.tell(trial, known[place])
-        if len(meter.fits) >= n_fits:
-            break
+    first = [{n: grid[n].index(row[f"param_{n}"]) for n in grid} for row in best.to_dict("records")]
+    pruned_tpe(meter, seed, int(n_fits), remember=True, first=first)
 
 
 @cache

@@ -184,11 +184,11 @@ def _refuse(part: Unreadable) -> NoReturn:
     raise Opaque(part.reason)
 
 
+readers.update(CODE_READERS)
 readers.update(
     {
         Unreadable: _refuse,
         SelfPickling: _attributes,
-        **CODE_READERS,
         set: _unordered,
         frozenset: _unordered,
         MappingProxyType: lambda view: [dict(view)],

@@ -7,6 +7,7 @@ import sys
 import keras as plain
 import numpy as np
 import pytest
+import scipy.stats
 
 from skhpo import keras, space
 
@@ -135,3 +136,12 @@ def test_a_space_given_to_plain_keras_points_at_the_import():
     ):
         with pytest.raises(keras.OpenChoicesError, match="from skhpo import keras"):
             mistake()
+
+
+def test_a_plain_layer_still_takes_a_scipy_distribution():
+    class Shift(plain.Layer):
+        def __init__(self, prior):
+            super().__init__()
+            self.offset = prior.mean()
+
+    assert Shift(scipy.stats.norm(3)).offset == 3

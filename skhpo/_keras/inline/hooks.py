@@ -12,7 +12,15 @@ from typing import Any
 
 import keras
 
-from skhpo._keras.inline.deferred import OpenChoicesError, add_operators, apply, is_open, settled
+from skhpo._keras.inline.deferred import (
+    Deferred,
+    OpenChoicesError,
+    add_operators,
+    apply,
+    is_open,
+    leaves,
+    settled,
+)
 from skhpo.space import Categorical, Space
 
 
@@ -43,7 +51,9 @@ def _refusing_open(method: Any) -> Any:
 
     @functools.wraps(method)
     def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_open(settled((args, kwargs))):
+        # Not `is_open`: a plain layer may have its own use for a SciPy distribution.
+        given = (settled(v) for v in leaves((args, kwargs)) if isinstance(v, Deferred | Space))
+        if any(map(is_open, given)):
             name = (owner if isinstance(owner, type) else type(owner)).__name__
             raise OpenChoicesError(
                 f"This {name} cannot take a space, or a layer that has one. Take it from "

@@ -357,3 +357,10 @@ def test_accuracy_does_not_rank_a_regression(iris, mlp, quick):
         == "mae"
     )
     assert model.search(iris[0], np.eye(3)[iris[1]], **quick).metric_ == "accuracy"
+
+
+def test_a_loss_that_needs_whole_batches_is_searched(iris, mlp, quick):
+    def in_pairs(y, outputs):
+        return keras.ops.mean(keras.ops.reshape(outputs[:, 0], (-1, 2)) ** 2)
+
+    assert mlp(loss=in_pairs).search(*iris, batch_size=10, **quick).n_fits_ == 2

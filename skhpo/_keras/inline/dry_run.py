@@ -7,13 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from skhpo._keras import graphs
+from skhpo._keras.compiling import stock_loss_name
 from skhpo._keras.inline.data import Data
 from skhpo._keras.inline.scoring import OWN_LOGIC
 from skhpo._keras.rows import Rows
 
 
 def check_data(model: keras.Model, data: Data) -> None:
-    if model.loss is None or graphs.overrides(model, "train_step", *OWN_LOGIC):
+    # The user's own loss may need a whole batch, or may handle text and missing values.
+    if stock_loss_name(model) is None or graphs.overrides(model, "train_step", *OWN_LOGIC):
         return
     for name, rows in {"data": data.given, "validation_data": data.validation}.items():
         if isinstance(rows, Rows) and len(rows.parts) > 1:
@@ -23,7 +25,7 @@ def check_data(model: keras.Model, data: Data) -> None:
 def _check_rows(model: keras.Model, rows: Rows, name: str) -> None:
     gaps = rows.with_gaps()
     targets = [y for y in keras.tree.flatten(rows.parts[1]) if isinstance(y, np.ndarray)]
-    if any(y.dtype.kind in "OUST" for y in targets) and not callable(model.loss):
+    if any(y.dtype.kind in "OUST" for y in targets):
         raise ValueError(
             f"The targets in the {name} are text, but Keras trains on numbers. Encode them with "
             "sklearn.preprocessing.LabelEncoder, or use AutoKerasSearchCV, which does it for you."

@@ -63,9 +63,13 @@ class Rows:
         leaves = [None if a is None else next(values) for a in keras.tree.flatten(self.parts)]
         return keras.tree.pack_sequence_as(self.parts, leaves)
 
+    def tensors(self, rows: np.ndarray) -> Any:
+        """Give those rows as a Keras step takes them."""
+        return self.nest([tf.constant(array) for array in self.take(rows)])
+
     def head(self) -> Any:
         """Give the first two rows as tensors, from which to build things."""
-        return self.nest([tf.constant(a) for a in self.take(np.arange(min(2, len(self))))])
+        return self.tensors(np.arange(min(2, len(self))))
 
     def with_gaps(self) -> np.ndarray:
         """Give, for each array that holds NaN or infinity, the first row that does."""

@@ -32,7 +32,7 @@ def _check_rows(model: keras.Model, rows: Rows, name: str) -> None:
         )
     # A label that the model has no output for is the least or the greatest.
     ends = [np.unravel_index(i, y.shape)[0] for y in targets for i in (y.argmin(), y.argmax())]
-    x, y, *_ = rows.nest([tf.constant(a) for a in rows.take(np.array([0, *ends, *gaps]))])
+    x, y, *_ = rows.tensors(np.array([0, *ends, *gaps]))
     try:
         outputs = model(x)
     except Exception:  # it may need a fixed batch size; if not, the trials will say what is wrong

@@ -16,7 +16,8 @@ from skhpo.strategies.uniform import Uniform
 
 pytestmark = [
     pytest.mark.parametrize("kind", [Uniform, Guided]),
-    pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning"),
+    # Another test's SQLite study may be collected during one of these.
+    pytest.mark.filterwarnings("error", "ignore:unclosed database:ResourceWarning"),
 ]
 
 HUGE = {f"x{i}": Real(0, 1) for i in range(20)}

@@ -3,21 +3,60 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral, Number
-from typing import Any
+from types import FrameType
+from typing import Any, NoReturn
 
-__all__ = ["Bool", "Categorical", "Int", "Real", "Space"]
+__all__ = ["Bool", "Categorical", "Int", "Real", "Space", "When", "default"]
 
 MAX_RESOLUTION = 20
+_PLAIN = (type(None), Number, str, bytes, tuple, list, dict)
+# These compare a parameter with its default or with "passthrough", to show or to copy it.
+_MAY_COMPARE = ("sklearn.", "imblearn.", "skhpo.space")
 
 
 class Space:
-    """Base class of `Real`, `Int`, `Categorical` and `Bool`."""
+    """Base class of `Real`, `Int`, `Categorical`, `Bool` and `When`.
+
+    A space has no single value, so using it as a condition or a number raises a `TypeError`.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Space):
+            return type(self) is type(other) and vars(self) == vars(other)
+        is_value = isinstance(other, _PLAIN) or id(other) in map(id, getattr(self, "choices", ()))
+        if is_value and not _module_of(sys._getframe(1)).startswith(_MAY_COMPARE):
+            self._compared(other)
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __bool__(self) -> NoReturn:
+        self._refuse("used as a condition")
+
+    def _compared(self, other: object) -> NoReturn:
+        self._refuse(f"compared with {other!r}")
+
+    def _converted(self) -> NoReturn:
+        self._refuse("used as a number")
+
+    __lt__ = __le__ = __gt__ = __ge__ = _compared
+    __index__ = __int__ = __float__ = _converted
+
+    def _refuse(self, use: str) -> NoReturn:
+        raise TypeError(
+            f"{self!r} cannot be {use}: it has no value until a trial picks one. Make it an "
+            "argument of the code that needs the value: a parameter of the estimator or the "
+            "builder, or of a function under @skhpo.keras.searchable. For a variable that "
+            "counts only with some values of another, use space.When."
+        )
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Range(Space):
     low: float
     high: float
@@ -58,7 +97,7 @@ class _Range(Space):
         return f"{type(self).__name__}({self.low!r}, {self.high!r}{options})"
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Real(_Range):
     """Floats from `low` to `high`, both included.
 
@@ -80,7 +119,7 @@ class Real(_Range):
     """
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Int(_Range):
     """Integers from `low` to `high`, both included.
 
@@ -112,7 +151,7 @@ class Int(_Range):
         return int(value)
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Categorical(Space):
     """One of several choices that have no order.
 
@@ -154,6 +193,66 @@ class Bool(Categorical):
 
     def __repr__(self) -> str:
         return "Bool()"
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class When(Space):
+    """A variable that is searched only where other variables have given values.
+
+    Elsewhere it is not set and is absent from the trial's parameters.
+
+    Parameters
+    ----------
+    values : list, space or distribution
+        The variable's values. Another `When` adds its conditions.
+    **conditions
+        Names of other variables, each with a value, a list of allowed values, or a `Real` or
+        `Int` range. A class stands for its instances. All the conditions must hold.
+
+    Examples
+    --------
+    >>> When([2, 3, 4], kernel="poly")
+    When([2, 3, 4], kernel='poly')
+    """
+
+    values: Any
+    conditions: dict[str, Any]
+
+    def __init__(self, values: Any, /, **conditions: Any) -> None:
+        if not conditions:
+            raise TypeError(f"When needs a condition, as in When({values!r}, kernel='poly').")
+        object.__setattr__(self, "values", values)
+        object.__setattr__(self, "conditions", conditions)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.conditions))
+
+    def __repr__(self) -> str:
+        conditions = ", ".join(f"{name}={value!r}" for name, value in self.conditions.items())
+        return f"When({self.values!r}, {conditions})"
+
+
+def default(estimator: Any, X: Any = None, y: Any = None) -> dict[str, Any]:
+    """Give the space that is searched when none is given, as a dict to edit.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A model of a known family, alone or as the last step of a pipeline.
+    X, y : array-like, optional
+        The training data, so that the ranges suit its size and scale.
+    """
+    from skhpo.families import default_space  # the families are written in terms of this module
+
+    space: dict[str, Any] = default_space(estimator, X, y)
+    return space
+
+
+def _module_of(frame: FrameType | None) -> str:
+    """Name the module that runs `frame`, or the one that called NumPy."""
+    while frame and frame.f_globals.get("__name__", "").startswith("numpy."):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")) if frame else ""
 
 
 def check_resolution(resolution: object, name: str) -> None:

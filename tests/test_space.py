@@ -5,9 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.svm import SVC
+from sklearn.utils import estimator_html_repr
 
 from skhpo import ProgressiveGridSearch
-from skhpo.space import Bool, Categorical, Int, Real
+from skhpo.space import Bool, Categorical, Int, Real, When
 from skhpo.strategies.axis import make_axis
 
 
@@ -60,6 +64,12 @@ def test_a_range_holds_both_ends_as_plain_distinct_rising_numbers(
         (Int(32, 100, step=32), [32, 64, 96]),
         (Bool(), [False, True]),
         ([8, None, 2, "sqrt", 1, 1.0, 4], [1, 1.0, 2, 4, 8, None, "sqrt"]),
+        (["scale", Real(1, 5), 0, 2.0], [1, 2, 3, 4, 5, "scale", 0]),
+        (Categorical([None, Int(1, 3)]), [1, 2, 3, None]),
+        (["auto", Bool()], ["auto", False, True]),
+        ((1e-2, 1e2, "log-uniform"), [0.01, 0.1, 1, 10, 100]),
+        ((1, 3, "uniform"), [1, 2, 3]),
+        ((1, 3, "sqrt"), [1, 3, "sqrt"]),
         (pd.Series([2, 1]), [1, 2]),
         (stats.randint(1, 4), [1, 2, 3]),
         (stats.uniform(1, 4), [1, 2, 3, 4, 5]),
@@ -75,3 +85,42 @@ def test_every_way_to_write_values_gives_its_nodes(values, expected):
 def test_list_entries_are_never_merged():
     search = ProgressiveGridSearch(None, {"x": [1, 1.0, True]})
     assert sorted(type(params["x"]).__name__ for params in search) == ["bool", "float", "int"]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda: 1 if Bool() else 0,
+        lambda: Categorical(["a", "b"]) == "a",
+        lambda: Categorical(["a", "b"]) != "a",
+        lambda: Categorical(["a", None]) in ("b", None),
+        lambda: Categorical([abs, len]) == abs,
+        lambda: Int(1, 3) > 2,
+        lambda: max(2, Int(1, 3)),
+        lambda: np.float64(0.5) == Real(0, 1),
+        lambda: range(Int(1, 3)),
+        lambda: int(Int(1, 3)),
+        lambda: float(Real(0, 1)),
+        lambda: not When([1], a=1),
+    ],
+)
+def test_a_space_never_acts_as_a_constant(use):
+    with pytest.raises(TypeError, match="no value until a trial picks one"):
+        use()
+
+
+def test_spaces_compare_and_hash_by_what_they_hold():
+    def make():
+        mixed = [Categorical([1, Int(1, 3)]), Categorical([Int(1, 3), 1])]
+        return [Real(1, 3), Int(1, 3), Int(1, 3, log=True), Bool(), When([1], a=[1]), *mixed]
+
+    assert (np.array([[a == b for a in make()] for b in make()]) == np.eye(7)).all()
+    assert len({*make(), *make()}) == 7
+
+
+def test_an_estimator_that_holds_spaces_can_be_cloned_and_shown():
+    svc = SVC(C=Real(1, 9), kernel=Categorical(["rbf"]), shrinking=Bool(), degree=When([2], C=1))
+    pipeline = clone(Pipeline([("step", Categorical(["passthrough"])), ("svc", svc)]))
+    assert pipeline["svc"].get_params() == svc.get_params()
+    assert "Real(1.0, 9.0)" in repr(pipeline)
+    assert "Real(1.0, 9.0)" in estimator_html_repr(pipeline)

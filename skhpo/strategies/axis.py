@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real as Number
 from typing import Any
 
 import numpy as np
 
-from skhpo.space import MAX_RESOLUTION, Categorical, Int, Real
+from skhpo.space import MAX_RESOLUTION, Categorical, Int, Real, Space, When
 
 MAX_LIST_LENGTH = 2**MAX_RESOLUTION + 1
 _TAIL = 1e-3  # probability left out at each unbounded end of a SciPy distribution
@@ -29,7 +29,7 @@ class Axis:
     listed: Sequence[int]
     """Each node's place in the user's list."""
     is_range: bool = False
-    """Whether values between the nodes belong to the variable too."""
+    """Whether values between the ordered nodes belong to the variable too."""
     continuous: bool = False
     """Whether only `max_resolution` makes the number of nodes finite."""
 
@@ -39,6 +39,16 @@ class Axis:
     @property
     def n_ordered(self) -> int:
         return len(self.positions)
+
+    @property
+    def choices(self) -> Sequence[Any]:
+        """The values that have no order. A range has some if it stood in a list."""
+        return self.values[self.n_ordered :]
+
+    @property
+    def ends(self) -> tuple[Any, Any]:
+        """The least and the greatest ordered value."""
+        return self.values[0], self.values[self.n_ordered - 1]
 
     @cached_property
     def levels(self) -> np.ndarray:
@@ -63,24 +73,32 @@ class Axis:
 
     def nearest(self, value: Any) -> int | None:
         """Find the node that holds `value`, else for a number the nearest, else `None`."""
-        if not self.is_range and (index := self._find(value)) is not None:
+        if (index := self.find(value)) is not None:
             return index
         if not (is_number(value) and self.n_ordered):
             return None
         return int(np.abs(np.asarray(self.values[: self.n_ordered], dtype=float) - value).argmin())
 
     def __contains__(self, value: Any) -> bool:
-        if not self.is_range:
-            return self._find(value) is not None
-        if not (is_number(value) and self.values[0] <= value <= self.values[-1]):
-            return False
-        if isinstance(self.values[0], int) and not isinstance(value, int | np.integer):
+        if self.find(value) is not None:
+            return True
+        if not (self.is_range and self.spans(value)):
             return False
         step = getattr(self.source, "step", None)
         return step is None or abs(math.remainder(value - self.values[0], step)) < step * 1e-9
 
-    def _find(self, value: Any) -> int | None:
-        return next((i for i, own in enumerate(self.values) if _same(own, value)), None)
+    def spans(self, value: Any) -> bool:
+        """Say whether `value` is a number between the ends, and whole if the range's are."""
+        if not (self.n_ordered and is_number(value) and self.ends[0] <= value <= self.ends[1]):
+            return False
+        is_whole = self.is_range and isinstance(self.values[0], int)
+        return not is_whole or isinstance(value, int | np.integer)
+
+    def find(self, value: Any) -> int | None:
+        """Find the listed value or the choice that is the same setting as `value`."""
+        listed = range(self.n_ordered if self.is_range else 0, len(self))
+        found = (i for i in listed if self.values[i] is value)
+        return next(found, next((i for i in listed if same(self.values[i], value)), None))
 
 
 def is_number(value: Any) -> bool:
@@ -92,8 +110,13 @@ def make_axis(name: str, given: Any, max_resolution: int) -> Axis:
     """Build the axis for whatever the user gave as the values of `name`."""
     if any(cls.__module__.startswith("optuna.") for cls in type(given).__mro__):
         given = _from_optuna(given)
+    if type(given) is tuple and len(given) == 3 and all(map(is_number, given[:2])):
+        given = _from_skopt(given)
     if isinstance(given, Real | Int):
         return _range_axis(given, max_resolution)
+    entries = given.choices if isinstance(given, Categorical) else given
+    if isinstance(entries, list | tuple) and any(isinstance(entry, Space) for entry in entries):
+        return _mixed_axis(name, entries, max_resolution)
     if isinstance(given, Categorical):
         return Axis(given.choices, np.empty(0), given, range(len(given.choices)))
     if hasattr(given, "ppf"):
@@ -101,13 +124,41 @@ def make_axis(name: str, given: Any, max_resolution: int) -> Axis:
     return _list_axis(name, given)
 
 
-def _same(one: Any, other: Any) -> bool:
+def same(one: Any, other: Any) -> bool:
+    """Say whether two values are one setting. An estimator and its clone are."""
     one, other = (v.item() if isinstance(v, np.generic) else v for v in (one, other))
     # The types must agree: max_features=1 and max_features=1.0 are different settings.
-    plain = str | int | float | tuple | list | dict
-    return one is other or (
-        type(one) is type(other) and isinstance(one, plain) and repr(one) == repr(other)
-    )
+    if one is other or type(one) is not type(other):
+        return one is other
+    if hasattr(one, "get_params") and not isinstance(one, type):
+        return repr(one.get_params()) == repr(other.get_params())
+    return isinstance(one, str | int | float | tuple | list | dict) and repr(one) == repr(other)
+
+
+def _from_skopt(given: tuple[Any, ...]) -> Any:
+    """Read ``(low, high, "log-uniform")`` as scikit-optimize does. Other tuples are lists."""
+    low, high, prior = given
+    if not (isinstance(prior, str) and prior in ("uniform", "log-uniform")):
+        return given
+    kind = Int if isinstance(low + high, int | np.integer) else Real
+    return kind(low, high, log=prior == "log-uniform")
+
+
+def _mixed_axis(name: str, entries: Sequence[Any], max_resolution: int) -> Axis:
+    """Join a range and the choices beside it. A number there, such as -1, is a choice too."""
+    if any(isinstance(entry, Categorical) for entry in entries):
+        flat = [v for e in entries for v in (e.choices if isinstance(e, Categorical) else [e])]
+        return make_axis(name, flat, max_resolution)
+    spaces = [entry for entry in entries if isinstance(entry, Space)]
+    if len(spaces) > 1 or isinstance(spaces[0], When):
+        raise ValueError(
+            f"The list for {name!r} may hold one range and no When, got {list(entries)!r}. "
+            "Write a list of dicts with one of them in each, or put the list inside the When."
+        )
+    span = make_axis(name, spaces[0], max_resolution)
+    others = (entry for entry in entries if entry is not spaces[0])
+    values = [*span.values, *(v for v in others if not any(same(v, own) for own in span.values))]
+    return replace(span, values=values, listed=range(len(values)))
 
 
 def _from_optuna(given: Any) -> Real | Int | Categorical | list[Any]:

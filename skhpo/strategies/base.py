@@ -28,6 +28,8 @@ class Strategy(ABC):
 
     def claim(self, candidate: Candidate) -> bool:
         """Note that `candidate` is being evaluated; say `False` if its node was already."""
+        if not self.lattice.covers_node(candidate):
+            return True
         is_new = candidate.node not in self.visited
         self.visited.add(candidate.node)
         return is_new

@@ -10,6 +10,7 @@ from skhpo.strategies.axis import Axis
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import Node
 
+INACTIVE = -1
 _MAX_CHOICE_COLUMNS = 32
 
 
@@ -18,9 +19,11 @@ class Coordinates:
 
     Many nodes travel as a *block*: an integer array whose rows hold a grid's number, then the
     node's indices, padded with zeros. In a union, the grid is one more unordered variable.
+    An inactive variable has the index `INACTIVE`, and lies in the middle.
     """
 
     def __init__(self, lattice: Lattice) -> None:
+        self._lattice = lattice
         self.axes = [list(grid.values()) for grid in lattice.grids]
         self.width = 1 + max(map(len, self.axes))
         # A variable that several grids share has one place, so that they learn from each other.
@@ -45,13 +48,19 @@ class Coordinates:
         self.owners = np.repeat(np.arange(len(widths)), widths)
         """The variable that each column of a point belongs to."""
         self.middle = np.concatenate([np.empty(0), *(t.mean(axis=0) for t in self._tables)])
+        self._tables = [np.vstack([table, table.mean(axis=0)]) for table in self._tables]
 
     def block(self, nodes: Sequence[Node]) -> np.ndarray:
+        if self._lattice.is_conditional:
+            nodes = [self._marked(node) for node in nodes]
         rows = [(grid, *indices, *[0] * (self.width - 1 - len(indices))) for grid, indices in nodes]
         return np.array(rows, dtype=int).reshape(len(rows), self.width)
 
     def node(self, row: Sequence[int]) -> Node:
-        return Node(row[0], tuple(row[1 : 1 + len(self.axes[row[0]])]))
+        indices = row[1 : 1 + len(self.axes[row[0]])]
+        return Node(
+            row[0], tuple(max(i, 0) for i in indices) if INACTIVE in row else tuple(indices)
+        )
 
     def points(self, block: np.ndarray) -> np.ndarray:
         points = np.tile(self.middle, (len(block), 1))
@@ -67,6 +76,11 @@ class Coordinates:
         if len(self.axes) == 1:
             return [(0, slice(None))]
         return [(g, np.flatnonzero(block[:, 0] == g)) for g in np.unique(block[:, 0]).tolist()]
+
+    def _marked(self, node: Node) -> Node:
+        inactive = self._lattice.inactive(node, self._lattice.values(node))
+        pairs = zip(self._lattice.grids[node.grid], node.indices, strict=True)
+        return Node(node.grid, tuple(INACTIVE if name in inactive else i for name, i in pairs))
 
 
 def _signature(axis: Axis) -> tuple[object, ...]:

@@ -55,5 +55,5 @@ def estimate(lattice: Lattice, trials: Sequence[Trial], nodes: Sequence[Node]) -
         return warp.undo(surrogate.predict(places)) + weights @ misses / (weights.sum(axis=1) + 1)
 
     guesses = np.concatenate([guess(nodes[i : i + _CHUNK]) for i in range(0, len(nodes), _CHUNK)])
-    known = {trial.node: score for trial, score in zip(scored, scores, strict=True)}
+    known = {t.node: s for t, s in zip(scored, scores, strict=True) if lattice.covers_node(t)}
     return np.array([known.get(node, other) for node, other in zip(nodes, guesses, strict=True)])

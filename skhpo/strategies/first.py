@@ -1,31 +1,43 @@
-"""Start a search from a given candidate."""
+"""Start a search from given candidates."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from skhpo.strategies.base import Strategy
-from skhpo.trial import Candidate, Trial
+from skhpo.trial import Candidate, Node, Trial
 
 
 class First(Strategy):
-    """Propose `candidate`, and leave the rest to `strategy`."""
+    """Propose `candidates` exactly as given, each once, and leave the rest to `strategy`."""
 
-    def __init__(self, candidate: Candidate, strategy: Strategy) -> None:
+    def __init__(self, candidates: Sequence[Candidate] | Candidate, strategy: Strategy) -> None:
         super().__init__(strategy.lattice)
+        if isinstance(candidates, Candidate):
+            candidates = [candidates]
         self.visited = strategy.visited
-        self._candidate: Candidate | None = candidate
         self._strategy = strategy
+        self._left = {self._key(candidate): candidate for candidate in candidates}
+        self.candidates = list(self._left.values())
+        covered = {c.node for c in self.candidates if self.lattice.covers_node(c)}
+        self.n_extra = len(self.candidates) - len(covered)
+        """How many trials they add to those of a visit to every node."""
 
     def ask(self) -> Candidate | None:
-        candidate, self._candidate = self._candidate, None
-        if candidate is not None and self.claim(candidate):
-            return candidate
-        return self._strategy.ask()
+        if not self._left:
+            return self._strategy.ask()
+        self.claim(candidate := next(iter(self._left.values())))
+        return candidate
 
     def claim(self, candidate: Candidate) -> bool:
-        return self._strategy.claim(candidate)
+        is_given = bool(self._left and self._left.pop(self._key(candidate), None))
+        return self._strategy.claim(candidate) or is_given
 
     def tell(self, trial: Trial) -> None:
         self._strategy.tell(trial)
 
     def converged(self) -> bool:
-        return self._strategy.converged()
+        return not self._left and self._strategy.converged()
+
+    def _key(self, candidate: Candidate) -> tuple[Node, str]:
+        return candidate.node, repr(self.lattice.off_node(candidate))

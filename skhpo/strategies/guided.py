@@ -73,7 +73,8 @@ class Guided(Strategy):
         return is_new
 
     def tell(self, trial: Trial) -> None:
-        self.visited.add(trial.node)
+        if self.lattice.covers_node(trial):
+            self.visited.add(trial.node)
         self._pending.pop(trial.node, None)
         self._evidence.tell(trial)
         self._convergence.tell(trial)
@@ -165,7 +166,7 @@ class Guided(Strategy):
     def _admitted(self, block: np.ndarray) -> np.ndarray:
         """Add the reserve to `block`, and keep the nodes that are new."""
         nodes = dict.fromkeys(map(self._coordinates.node, block.tolist()))
-        if self.lattice.unused is not None:  # the surrogate knows each node by one name only
+        if self.lattice.is_conditional:  # the surrogate knows each node by one name only
             nodes = {c.node: None for c in map(self.lattice.candidate, nodes) if c is not None}
         self._reserve = [node for node in self._reserve if node not in self.visited]
         if self._reserve:

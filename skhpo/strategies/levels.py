@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from skhpo.strategies.axis import Axis
 from skhpo.strategies.lattice import Grid, Lattice
 from skhpo.trial import Candidate, Node
 
@@ -68,8 +69,22 @@ class Levels:
 
 def _union_level(lattice: Lattice, level: int, rng: random.Random) -> Iterator[Node]:
     """Take turns between the grids, so that a large one doesn't hold up a small one."""
-    walks = [_level(number, grid, level, rng) for number, grid in enumerate(lattice.grids)]
+    walks = [
+        _listed_level(lattice, number, level, rng)
+        if lattice.conditions[number] and lattice.sizes[number] <= _ALWAYS_FINISHED
+        else _level(number, grid, level, rng)
+        for number, grid in enumerate(lattice.grids)
+    ]
     return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*walks)))
+
+
+def _listed_level(lattice: Lattice, number: int, level: int, rng: random.Random) -> Iterator[Node]:
+    """Yield one level from a list, as conditions can make a few nodes of a huge product."""
+    axes, conditions = lattice.grids[number].values(), lattice.conditions[number]
+    assert conditions is not None
+    nodes = [at for at in conditions.nodes() if max(map(Axis.level, axes, at)) == level]
+    rng.shuffle(nodes)
+    yield from (Node(number, at) for at in nodes)
 
 
 def _level(number: int, grid: Grid, level: int, rng: random.Random) -> Iterator[Node]:

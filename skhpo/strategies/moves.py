@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from skhpo.strategies.axis import Axis
-from skhpo.strategies.coordinates import Coordinates
+from skhpo.strategies.coordinates import INACTIVE, Coordinates
 
 _SHORT_AXIS = 8
 
@@ -28,8 +28,13 @@ class Moves:
 
     def anywhere(self, size: int, level: int, margin: float = 0) -> np.ndarray:
         """Draw from the nodes of `level` halvings that lie `margin` or more inside the ends."""
-        block = np.zeros((size, self._coordinates.width), dtype=int)
-        block[:, 0] = self._rng.integers(len(self._coordinates.axes), size=size)
+        return self._drawn(
+            self._rng.integers(len(self._coordinates.axes), size=size), level, margin
+        )
+
+    def _drawn(self, grids: np.ndarray, level: int, margin: float) -> np.ndarray:
+        block = np.zeros((len(grids), self._coordinates.width), dtype=int)
+        block[:, 0] = grids
         steps = 2**level
         spots = self._rng.integers(margin * steps, (1 - margin) * steps + 1, block.shape) / steps
         for grid, rows in self._coordinates.by_grid(block):
@@ -44,6 +49,8 @@ class Moves:
     def around(self, anchors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """Move some variables of each anchor. One with a greater length takes coarser steps."""
         rng, block = self._rng, anchors.copy()
+        if (inactive := block == INACTIVE).any():  # a move of its parent may wake it
+            block[inactive] = self._drawn(block[:, 0], 3, 1 / 8)[inactive]
         levels = rng.uniform(1, self._depth, len(block))
         lots, noise = rng.random(block.shape), rng.normal(size=block.shape)
         for grid, rows in self._coordinates.by_grid(block):

@@ -30,7 +30,7 @@ class First(Strategy):
         return candidate
 
     def claim(self, candidate: Candidate) -> bool:
-        is_given = bool(self._left and self._left.pop(self._key(candidate), None))
+        is_given = bool(self._left) and self._left.pop(self._key(candidate), None) is not None
         return self._strategy.claim(candidate) or is_given
 
     def tell(self, trial: Trial) -> None:

@@ -21,8 +21,8 @@ from sklearn.tree import DecisionTreeClassifier
 from skhpo import History, ProgressiveGridSearchCV, space
 from skhpo.history import store
 from skhpo.history.experiment import Record
-from skhpo.history.profile import profile
 from skhpo.trial import FoldResult
+from skhpo.warm_start.profile import profile
 
 N_EXPERIMENTS, N_TRIALS, N_FOLDS = 1000, 100, 5
 REPEATS = 3

@@ -29,12 +29,12 @@ from benchmarks import tables
 from benchmarks.lookup import Meter, pruned_tpe
 from benchmarks.tables import CACHE, GRIDS, HALVES, N_FOLDS, data_sets, load_table
 from skhpo import History
-from skhpo.search.cross_validation import Problem
-from skhpo.search.job import Evaluator
-from skhpo.search.loop import run_search
-from skhpo.search.memory import remember
-from skhpo.search.subjects import problem_subject
-from skhpo.search.tally import Budget, Tally
+from skhpo._sklearn.evaluation import Problem
+from skhpo._sklearn.subjects import problem_subject
+from skhpo.engine.job import Evaluator
+from skhpo.engine.loop import run_search
+from skhpo.engine.resume import remember
+from skhpo.engine.state import Budget, SearchState
 from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import FoldResult
@@ -77,18 +77,18 @@ def search(replay, seed, history=None, warm_start=False, n_fits=0):
 
     def stop(trials):
         if len(trials) == 10:
-            marks["10 trials"] = tally.n_fits
-        if tally.strategy.converged():
-            marks.setdefault("end", tally.n_fits)
-        return "end" in marks and tally.n_fits >= n_fits
+            marks["10 trials"] = state.n_fits
+        if state.strategy.converged():
+            marks.setdefault("end", state.n_fits)
+        return "end" in marks and state.n_fits >= n_fits
 
-    tally = Tally(
+    state = SearchState(
         Guided(Lattice(replay.grid), seed), Budget(stop=stop), n_folds=N_FOLDS, racing=True
     )
     options = SimpleNamespace(history=history, warm_start=warm_start)
-    remember(options, tally, replay, seed, "score", 1)
-    run_search(tally, replay, n_jobs=None)
-    return marks.get("10 trials", tally.n_fits), marks.get("end", tally.n_fits)
+    remember(options, state, replay, seed, "score", 1)
+    run_search(state, replay, n_jobs=None)
+    return marks.get("10 trials", state.n_fits), marks.get("end", state.n_fits)
 
 
 def on_table(meter):

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.lookup import Meter, progressive
 from benchmarks.tables import GRIDS, data_sets, load_table
-from skhpo.search.pool import Pool
+from skhpo.engine.job import Pool
 
 WORKERS = (1, 8, 64)
 
@@ -55,7 +55,7 @@ class SimulatedPool(Pool):
 
 def simulate(table, workers, seed, **options):
     pool = SimulatedPool(meter := Meter(table), workers)
-    with patch("skhpo.search.loop.open_pool", pool.open):
+    with patch("skhpo.engine.run.open_pool", pool.open):
         search = progressive(meter, seed, **options)
     return {
         "regret": table.regret(search.best_params_),

@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from skhpo import space, stop
-from skhpo.function import ProgressiveGridSearch
+from skhpo.function_search import ProgressiveGridSearch
+from skhpo.grid_search import ProgressiveGridSearchCV
 from skhpo.history.history import History
 from skhpo.history.recorder import HistoryWarning
-from skhpo.progressive import ProgressiveGridSearchCV
 from skhpo.trial import Trial
 
 if TYPE_CHECKING:

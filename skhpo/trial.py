@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -28,6 +28,18 @@ class Candidate(NamedTuple):
     params: dict[str, Any]
 
 
+class Metric(NamedTuple):
+    """What the guiding score measures."""
+
+    name: str = "score"
+    sign: int = 1
+    """Times a score, it gives the metric as people read it."""
+    never_positive: bool = False
+    """Whether the scores are known to be the negatives of an error."""
+    targets_are_values: bool = False
+    """Whether stop rules speak of the metric as people read it, and not of the score."""
+
+
 @dataclass(frozen=True, slots=True)
 class FoldResult:
     """What one fit on one split gave."""
@@ -49,7 +61,13 @@ class FoldResult:
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The files that the fit read or wrote, where a history follows them."""
     cut: bool = False
-    """Whether the fit was stopped between epochs for lagging, so that its score is partial."""
+    """Whether the fit was given up between steps, so that its score is partial."""
+    progress: Mapping[int, float] = field(default_factory=dict)
+    """The best score so far, after each step at which the fit could have been given up."""
+    curves: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """What training logged, such as ``val_loss``, with one value for each epoch."""
+    artifact: object = None
+    """What the fit hands to observers, such as its weights. A trial does not keep it."""
 
     @property
     def failed(self) -> bool:

@@ -9,10 +9,13 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "skhpo"
 TOP_DOWN = [
     {"__init__"},
-    {"keras", "progressive", "function", "plots"},
+    {"keras", "grid_search", "function_search", "plots"},
     {"_keras"},
-    {"search"},
-    {"history"},
+    {"_sklearn"},
+    {"choose"},
+    {"engine"},
+    {"warm_start"},
+    {"history", "families"},
     {"strategies"},
     {"fingerprint", "stop"},
     {"pickling", "space", "trial"},
@@ -39,8 +42,8 @@ def faults(module, imported):
             yield f"{name} belongs in _keras"
         if top == "matplotlib" and part != "plots":
             yield f"{name} belongs in plots"
-        if re.match(r"sklearn.*\._", name) and module != "search/sklearn_internals.py":
-            yield f"{name} belongs in sklearn_internals"
+        if re.match(r"sklearn.*\._", name) and module != "_sklearn/internals.py":
+            yield f"{name} belongs in _sklearn/internals.py"
 
 
 def test_every_module_imports_only_what_is_below_it():
@@ -49,6 +52,6 @@ def test_every_module_imports_only_what_is_below_it():
     assert {module: listed for module, listed in found.items() if listed} == {}
 
 
-@pytest.mark.parametrize("name", ["skhpo.search.loop", "keras", "sklearn.base._fit_context"])
+@pytest.mark.parametrize("name", ["skhpo.engine.loop", "keras", "sklearn.base._fit_context"])
 def test_the_check_notices_a_wrong_import(name):
     assert list(faults("strategies/guided.py", [name]))

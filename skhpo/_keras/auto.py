@@ -6,6 +6,7 @@ import copy
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -27,7 +28,7 @@ from skhpo._keras.cross_validation import (
     refuse_trained,
 )
 from skhpo._keras.inline.builder import Builder, as_builder
-from skhpo._keras.mending import last_step, mend, with_last_step
+from skhpo._keras.mending import mend
 from skhpo._keras.metrics import Criterion, choose_criterion
 from skhpo._keras.probe import Probe
 from skhpo._keras.rows import is_batched
@@ -35,17 +36,16 @@ from skhpo._keras.scorer import VARYING_LOSS, KerasScorer
 from skhpo._keras.suggestions import Suggestions
 from skhpo._keras.targets import single_labels
 from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, Mended
+from skhpo._sklearn.base import SearchCV
+from skhpo._sklearn.evaluation import CrossValidation, Split
+from skhpo._sklearn.internals import BaseSearchCV, HasMethods, Interval, StrOptions
+from skhpo._sklearn.keys import check_keys
+from skhpo._sklearn.pipelines import last_step, with_last_step
+from skhpo.engine.options import SearchOptions
+from skhpo.engine.outcome import Outcome
 from skhpo.history.history import History
-from skhpo.search.base import SearchCV
-from skhpo.search.course import Course, check_finite
-from skhpo.search.cross_validation import CrossValidation, Split
-from skhpo.search.keys import check_keys
-from skhpo.search.memory import pass_on_lineage
-from skhpo.search.sklearn_internals import BaseSearchCV, HasMethods, Interval, StrOptions
-from skhpo.search.tally import Tally
+from skhpo.history.subject import pass_on_lineage
 from skhpo.stop import Rule
-from skhpo.strategies.first import First
-from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import Trial
 
@@ -194,7 +194,10 @@ class AutoKerasSearchCV(SearchCV):
         X, y = (np.asarray(part) if keras.ops.is_tensor(part) else part for part in (X, y))
         return X, y
 
-    def _plan(self, X: Any, y: Any, params: Params, seed: int) -> tuple[CrossValidation, Course]:
+    def _plan(
+        self, X: Any, y: Any, params: Params, options: SearchOptions
+    ) -> tuple[CrossValidation, Lattice, SearchOptions]:
+        seed = options.seed
         if y is None:
             raise ValueError("AutoKerasSearchCV requires y to be passed, but the target y is None.")
         task = self._task()
@@ -213,31 +216,18 @@ class AutoKerasSearchCV(SearchCV):
         self._confirm(task, probe, named, X, y, seed)
         suggestions = Suggestions(probe, named, prefix, fixed=params)
         scorer = self._infer_scorer(probe, suggestions, y)
-        problem, groups = self._as(estimator, scorer)._pose(estimator, X, y, params)
+        problem = self._as(estimator, scorer)._pose(estimator, X, y, params)
         if "sample_weight" in problem.fit_params:  # the scorer has had it under that name
             problem.fit_params = _addressed(problem.fit_params, prefix, {"sample_weight"})
-        self.metric_, sign = self._describe_metric(problem)
+        self.metric_, sign = problem.metric[:2]
         self.direction_ = "maximize" if sign > 0 else "minimize"
         if self.infer_space:
             grids = suggestions.extend(grids, problem, self.metric_)
         self.search_space_ = grids
         lattice = Lattice(grids, constraint=self.constraint, unused=unused)
-        evaluator = KerasCrossValidation(problem, lattice, seed, self.cv, groups, probe)
-        return evaluator, self._course(lattice, suggestions, seed)
-
-    def _course(self, lattice: Lattice, suggestions: Suggestions, seed: int) -> Course:
-        budget = self._budget()
-        check_finite(lattice, budget)
-        if self.sampler is None:
-            strategy = Guided(lattice, seed)
-        elif budget.converges:
-            raise ValueError("An Optuna sampler never converges. Set n_trials, timeout or a rule.")
-        else:
-            from skhpo.strategies.sampler import Sampled
-
-            strategy = Sampled(lattice, self.sampler, seed)  # type: ignore[assignment]
         own = suggestions.own_candidate(lattice)
-        return Course(strategy if own is None else First(own, strategy), budget)
+        evaluator = KerasCrossValidation(problem, lattice, seed, probe)
+        return evaluator, lattice, replace(options, first=[own] if own else [])
 
     def _named_space(self) -> Any:
         return {} if self.param_distributions is None else self.param_distributions
@@ -340,8 +330,8 @@ class AutoKerasSearchCV(SearchCV):
             estimator, X, labels if is_default and labels is not None else y, params
         )
 
-    def _row_order(self, tally: Tally) -> list[Trial]:
-        return sorted(tally.trials, key=lambda trial: trial.number)
+    def _row_order(self, outcome: Outcome) -> list[Trial]:
+        return outcome.trials
 
     def _finish(self, evaluator: CrossValidation, winner: Trial, context: Any) -> None:
         self.best_epochs_ = best_epochs(winner)

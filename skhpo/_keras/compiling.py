@@ -10,7 +10,7 @@ from typing import Any
 import keras
 from keras.src.losses.losses import LossFunctionWrapper
 
-from skhpo.search.keys import UnknownKeyError
+from skhpo._sklearn.keys import UnknownKeyError
 
 
 class UncompiledError(ValueError):

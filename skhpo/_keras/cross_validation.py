@@ -5,24 +5,25 @@ from __future__ import annotations
 import contextlib
 import functools
 import statistics
+from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
 import psutil
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import TimeSeriesSplit
 
 from skhpo._keras import graphs, routing, trainer, turns
 from skhpo._keras.building import shows_training
 from skhpo._keras.description import keras_subject
 from skhpo._keras.epochs import Layout, without_validation
-from skhpo._keras.mending import holds_wrapper, last_step, mend, wrappers_in
+from skhpo._keras.mending import holds_wrapper, mend, wrappers_in
 from skhpo._keras.probe import Probe
 from skhpo._keras.wrappers import Mended
+from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem
+from skhpo._sklearn.pipelines import last_step
+from skhpo.engine.job import Job
 from skhpo.history.subject import Subject
-from skhpo.search.cross_validation import CrossValidation, Hooks, Problem
-from skhpo.search.job import Job
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import FoldResult, Trial
 
@@ -60,13 +61,11 @@ class KerasCrossValidation(CrossValidation):
         problem: Problem,
         lattice: Lattice,
         seed: int,
-        cv: Any,
-        groups: Any,
         probe: Probe | None = None,
     ) -> None:
         self.seed = seed
-        self.in_time_order = isinstance(cv, TimeSeriesSplit)
-        self.groups = None if groups is None else np.asarray(groups)
+        self.in_time_order = all(a.max() < b.min() for a, b in problem.splits)
+        self.groups = None if problem.groups is None else np.asarray(problem.groups)
         self._settings = turns.Settings.capture()
         check_spellings(problem, lattice)
         problem.estimator = absorb_settings(problem.estimator, problem.fit_params)
@@ -105,7 +104,11 @@ class KerasCrossValidation(CrossValidation):
     def subject(self, lattice: Lattice) -> Subject:
         return keras_subject(self, lattice)
 
-    def prepare(self, estimator: Any, train: np.ndarray | slice) -> None:
+    def prepare(self, estimator: Any, job: Job, fold: int) -> Any:
+        self._lay_out(estimator, self.problem.splits[fold][0])
+        return self.problem.splits[fold]
+
+    def _lay_out(self, estimator: Any, train: np.ndarray | slice) -> None:
         last = last_step(estimator)[1]
         for wrapper in wrappers_in(estimator):
             wrapper._layout = Layout(in_time_order=self.in_time_order)
@@ -113,8 +116,8 @@ class KerasCrossValidation(CrossValidation):
             groups = None if self.groups is None else self.groups[train]
             last._layout = Layout(self.classes, groups, self.in_time_order)
 
-    def epochs(self, fitted: Any) -> int | None:
-        return getattr(last_step(fitted)[1], "n_epochs_", None)
+    def conclude(self, result: FoldResult, fitted: Any, job: Job, fold: int) -> FoldResult:
+        return replace(result, epochs=getattr(last_step(fitted)[1], "n_epochs_", None))
 
     def refit(self, winner: Trial, hooks: Hooks | None) -> Any:
         estimator, params = self.configure(winner.params), dict(self.problem.fit_params)
@@ -122,7 +125,7 @@ class KerasCrossValidation(CrossValidation):
         if isinstance(last, Mended) and getattr(last, "fit__epochs", last.epochs) == "auto":
             _fix_length(last, best_epochs(winner))
             params.pop(f"{prefix}validation_data", None)
-        self.prepare(estimator, slice(None))
+        self._lay_out(estimator, slice(None))
         return self.fit_all(estimator, params, hooks)
 
     def close(self) -> None:

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
-from skhpo._keras.mending import last_step, wrappers_in
+from skhpo._keras.mending import wrappers_in
 from skhpo._keras.probe import Probe
 from skhpo._keras.turns import Settings
 from skhpo._keras.wrappers import Mended
+from skhpo._sklearn.pipelines import last_step
+from skhpo._sklearn.subjects import problem_subject
 from skhpo.fingerprint import Opaque
 from skhpo.fingerprint.libraries import library_of
 from skhpo.history.subject import Subject
 from skhpo.history.values import label
-from skhpo.search.subjects import problem_subject
 from skhpo.strategies.lattice import Lattice, Params
 
 if TYPE_CHECKING:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import scikeras.wrappers
-from sklearn.pipeline import Pipeline
 
 from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, Mended
 from skhpo.space import Categorical
@@ -51,25 +50,6 @@ def mend(obj: Any) -> Any:
         return type(obj)(mended.values())
     twin = copy.copy(obj)
     (twin if isinstance(twin, dict) else vars(twin)).update(changed)
-    return twin
-
-
-def last_step(estimator: Any) -> tuple[str, Any, list[Any]]:
-    """Give the prefix of the last step's parameters, that step, and the steps before it."""
-    prefix, before = "", []
-    while isinstance(estimator, Pipeline):
-        *earlier, (name, estimator) = estimator.steps
-        before += [step for _, step in earlier if step is not None and step != "passthrough"]
-        prefix += f"{name}__"
-    return prefix, estimator, before
-
-
-def with_last_step(estimator: Any, step: Any) -> Any:
-    """Give `estimator` with `step` in the place of its last. `estimator` itself is not changed."""
-    if not isinstance(estimator, Pipeline):
-        return step
-    twin, (name, last) = copy.copy(estimator), estimator.steps[-1]
-    twin.steps = [*estimator.steps[:-1], (name, with_last_step(last, step))]
     return twin
 
 

@@ -11,9 +11,9 @@ from typing import Any
 from sklearn.base import clone
 
 from skhpo._keras import routing
-from skhpo._keras.mending import last_step
 from skhpo._keras.wrappers import Mended
-from skhpo.search.keys import UnknownKeyError
+from skhpo._sklearn.keys import UnknownKeyError
+from skhpo._sklearn.pipelines import last_step
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.strategies.uniform import Uniform
 

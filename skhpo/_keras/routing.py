@@ -14,8 +14,8 @@ from scikeras.wrappers import BaseWrapper
 from skhpo._keras import compiling
 from skhpo._keras.building import build_privately
 from skhpo._keras.inline.builder import Builder, as_builder
+from skhpo._sklearn.keys import UnknownKeyError
 from skhpo.pickling import deep_copy
-from skhpo.search.keys import UnknownKeyError
 
 _SUPPLIED = ("meta", "compile_kwargs", "params")  # what scikeras itself passes to a builder
 _DEFAULTS = {"optimizer": "rmsprop", "loss": None, "metrics": None, "run_eagerly": False}

@@ -9,11 +9,12 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skhpo._keras import turns
 from skhpo._keras.compiling import single_loss
-from skhpo._keras.mending import last_step
 from skhpo._keras.metrics import Criterion
 from skhpo._keras.targets import Labels
+from skhpo._sklearn.pipelines import last_step
 from skhpo.fingerprint import fingerprint
 from skhpo.pickling import SelfPickling
+from skhpo.trial import Metric
 
 VARYING_LOSS = (
     "The candidates differ in their loss, so the loss cannot rank them. Compile the model with a "
@@ -30,7 +31,7 @@ class KerasScorer(SelfPickling):
         self.criterion = criterion
         self.name = criterion.name
         self._sign = criterion.sign
-        self.never_positive = criterion.sign < 0 and criterion.is_never_negative
+        self.metric = Metric(self.name, self._sign, self._sign < 0 and criterion.is_never_negative)
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         _, wrapper, before = last_step(estimator)

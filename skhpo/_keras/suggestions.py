@@ -13,7 +13,7 @@ from skhpo._keras import inference, routing
 from skhpo._keras.compiling import inner_optimizer, learning_rate
 from skhpo._keras.probe import Probe
 from skhpo._keras.trainer import DEFAULT_BATCH_SIZE
-from skhpo.search.cross_validation import Problem
+from skhpo._sklearn.evaluation import Problem
 from skhpo.strategies.lattice import Lattice, as_union
 from skhpo.trial import Candidate
 

@@ -25,8 +25,8 @@ from skhpo._keras import routing, trainer, turns
 from skhpo._keras.epochs import Layout
 from skhpo._keras.rows import Rows
 from skhpo._keras.targets import Labels, Values, single_labels
+from skhpo.engine.options import draw_seed
 from skhpo.pickling import SelfPickling, deep_copy
-from skhpo.search.course import draw_seed
 
 
 class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):

@@ -1,1 +1,1 @@
-"""Past searches: how they are stored, recognised again, and turned into priors."""
+"""Past searches: how they are stored, and how one is recognised again."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from skhpo.fingerprint import readers
 from skhpo.strategies.lattice import Params
+
+Search = TypeVar("Search")
 
 
 @dataclass
@@ -41,6 +43,17 @@ class Lineage:
 
     def child(self) -> Lineage:
         return Lineage(self.family, uuid.uuid4().hex[:12])
+
+
+def lineage_of(search: Any) -> Lineage:
+    return vars(search).setdefault("_lineage", Lineage())
+
+
+def pass_on_lineage(search: Any, clone: Search) -> Search:
+    """Mark `clone` as one of `search`, so that it is not warm-started from its siblings."""
+    if search.history is not None:
+        vars(clone)["_lineage"] = lineage_of(search).child()
+    return clone
 
 
 # A search may itself be the estimator of another, and its lineage changes no score.

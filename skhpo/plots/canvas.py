@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from skhpo.search.outcome import Outcome, outcome_of
+from skhpo.engine.outcome import Outcome, outcome_of
 from skhpo.trial import Trial
 
 INK, FAINT, WINNER, FAILED = "#1f5fa8", "#8a8f98", "#f08c00", "#d6283b"

@@ -14,9 +14,9 @@ from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
+from skhpo._sklearn.keys import UnknownKeyError
 from skhpo.plots.canvas import FAILED, FAINT, INK, WINNER, axes, label, mark_failures, plain, read
 from skhpo.plots.variables import effects
-from skhpo.search.keys import UnknownKeyError
 from skhpo.strategies.axis import Axis
 from skhpo.strategies.estimate import estimate
 from skhpo.trial import Node, Trial

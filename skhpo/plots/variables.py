@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from skhpo.engine.outcome import Outcome
 from skhpo.plots.canvas import INK, axes, plain, read
-from skhpo.search.outcome import Outcome
 from skhpo.strategies.estimate import estimate
 from skhpo.trial import Node
 

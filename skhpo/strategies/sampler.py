@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import logging
 import math
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +14,7 @@ import numpy as np
 from skhpo.strategies.axis import Axis
 from skhpo.strategies.base import Strategy
 from skhpo.strategies.lattice import Lattice, Params
+from skhpo.strategies.optuna_internals import grid_rows, seeded_copy, suggest, without_fixed
 from skhpo.strategies.uniform import Uniform
 from skhpo.trial import Candidate, Node, Trial
 
@@ -74,13 +73,11 @@ class Sampled(Strategy):
                 f"sampler must be an Optuna sampler, such as optuna.samplers.TPESampler(), or "
                 f"None for the default. Got {sampler!r}."
             )
-        self._fixed: Params = {}
-        while isinstance(sampler, optuna.samplers.PartialFixedSampler):
-            self._fixed, sampler = sampler._fixed_params | self._fixed, sampler._base_sampler
+        self._fixed, sampler = without_fixed(sampler)
         self._check(self._fixed)
         self._rows: Iterator[Params] | None = None
         if isinstance(sampler, optuna.samplers.GridSampler):
-            rows = [dict(zip(sampler._param_names, r, strict=True)) for r in sampler._all_grids]
+            rows = grid_rows(sampler)
             for row in rows:
                 self._check(row)
             self._rows = iter(rows)
@@ -88,7 +85,7 @@ class Sampled(Strategy):
             {name: _Variable(axis) for name, axis in grid.items()} for grid in lattice.grids
         ]
         with _silence():
-            sampler = _seeded_copy(sampler, seed)
+            sampler = seeded_copy(sampler, seed)
             self._study = optuna.create_study(direction="maximize", sampler=sampler)
         # Some samplers call this when they are through, and it raises outside Study.optimize.
         self._study.stop = lambda: None  # type: ignore[method-assign]
@@ -151,7 +148,7 @@ class Sampled(Strategy):
     def _suggest(self, trial: Any) -> Candidate | None:
         n_grids = len(self._variables)
         grid = trial.suggest_categorical(_GRID, range(n_grids)) if n_grids > 1 else 0
-        drawn = {name: trial._suggest(name, d) for name, d in self._distributions(grid).items()}
+        drawn = {name: suggest(trial, name, d) for name, d in self._distributions(grid).items()}
         indices, params = [], {}
         for name, variable in self._variables[grid].items():
             index: int | None
@@ -258,29 +255,6 @@ def _outcome(score: float) -> dict[str, Any]:
     if math.isnan(score):
         return {"state": TrialState.PRUNED, "values": None}
     return {"state": TrialState.COMPLETE, "values": score}
-
-
-def _seeded_copy(sampler: Any, seed: int) -> Any:
-    """Copy `sampler`, and seed whatever in it the user left unseeded."""
-    from optuna.samplers import QMCSampler
-    from optuna.samplers._lazy_random_state import LazyRandomState
-
-    lock = type(threading.Lock())
-    locks = {id(part): threading.Lock() for part in _parts(sampler) if isinstance(part, lock)}
-    sampler, rng = copy.deepcopy(sampler, locks), np.random.default_rng(seed)
-    for part in _parts(sampler):
-        if isinstance(part, LazyRandomState) and part._rng is None:
-            part.rng.seed(int(rng.integers(2**32)))
-        elif isinstance(part, QMCSampler) and part._seed >= 2**32:  # it drew 64 random bits
-            part._seed = int(rng.integers(2**32))
-    return sampler
-
-
-def _parts(whole: Any, depth: int = 4) -> Iterator[Any]:
-    yield whole
-    if depth and any(cls.__module__.startswith("optuna.") for cls in type(whole).__mro__):
-        for part in getattr(whole, "__dict__", {}).values():
-            yield from _parts(part, depth - 1)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from skhpo import History, HistoryWarning, ProgressiveGridSearch, space
 from skhpo.history import file
-from skhpo.history.profile import profile
+from skhpo.warm_start.profile import profile
 
 FORMAT_1 = Path(__file__).with_name("format-1.joblib")
 

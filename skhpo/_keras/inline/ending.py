@@ -16,7 +16,7 @@ from skhpo._keras.inline import checkpoints
 from skhpo._keras.inline.blueprint import Blueprint
 from skhpo._keras.inline.deferred import UNSETTLED, Deferred, OpenChoicesError
 from skhpo._keras.inline.session import Session, session_of
-from skhpo.search.outcome import Outcome
+from skhpo.engine.outcome import Outcome
 
 _FINAL = "Write the model again to start afresh; search_summary() lists the values of every trial."
 

@@ -6,8 +6,7 @@ import functools
 import math
 import time
 import traceback
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -26,25 +25,18 @@ from skhpo._keras.inline.scoring import Scorer, UnknownMetricError
 from skhpo._keras.inline.settings import Settings
 from skhpo._keras.rows import Rows
 from skhpo._keras.task import task_of_model
+from skhpo.engine.job import Evaluator, Job
 from skhpo.fingerprint import Opaque
 from skhpo.history.subject import Subject
 from skhpo.pickling import deep_copy
-from skhpo.search.job import Evaluator, Job
 from skhpo.strategies.lattice import Lattice, Params
-from skhpo.trial import FoldResult
+from skhpo.trial import FoldResult, Metric
 
 _LEAST_ROWS_TO_SCORE_AT_ONCE = 128
 
 
-@dataclass(frozen=True, slots=True)
-class Fit(FoldResult):
-    curve: Mapping[int, float] = field(default_factory=dict)
-    """The best score so far, after each epoch at which it was checked."""
-    weights: checkpoints.Weights | None = None
-
-
 class Trials(Evaluator):
-    costly_start = True
+    costly_start = reports_progress = True
 
     def __init__(
         self,
@@ -56,7 +48,7 @@ class Trials(Evaluator):
         base: keras.Model,
     ) -> None:
         self.n_folds = len(data.folds)
-        self.keeps_weights = False
+        self.keeps_weights, self.metric = False, Metric(scorer.name, scorer.sign)
         self._maker, self._data, self._scorer, self._seed = maker, data, scorer, seed
         self._callbacks, self._raises = settings.callbacks, settings.error_score == "raise"
         self._epochs, self._shuffle = settings.epochs, settings.shuffle
@@ -121,7 +113,7 @@ class Trials(Evaluator):
         except Exception as error:
             raise Opaque(f"its model cannot be built ({type(error).__name__})") from error
 
-    def _run(self, job: Job, number: int) -> Fit:
+    def _run(self, job: Job, number: int) -> FoldResult:
         started, fold, params = time.perf_counter(), self._data.folds[number], job.candidate.params
         model = self._maker.for_trial(params)
         size = self._maker.batch_size(params) or trainer.DEFAULT_BATCH_SIZE
@@ -137,7 +129,7 @@ class Trials(Evaluator):
             is_usable = key in logs and self._scorer.agrees_with_log
             return self._scorer.sign * float(np.mean(logs[key])) if is_usable else score()
 
-        pace: Any = job.race
+        pace: Any = job.pace
         pacers = [Pacer(pace, glance, n_epochs)] if isinstance(pace, Pace) else []
         regimen = trainer.Regimen(
             epochs=n_epochs,
@@ -151,16 +143,18 @@ class Trials(Evaluator):
         trained = time.perf_counter()
         curve = pacers[0].curve if pacers else {}
         if pacers and pacers[0].has_given_up:
-            return Fit(curve[max(curve)], trained - started, epochs=n_run, curve=curve, cut=True)
+            return FoldResult(
+                curve[max(curve)], trained - started, epochs=n_run, progress=curve, cut=True
+            )
         if math.isnan(result := score()):
             raise FloatingPointError(f"The validation {self._scorer.name} is NaN.")
-        return Fit(
+        return FoldResult(
             result,
             trained - started,
             time.perf_counter() - trained,
             epochs=stopping.chosen_epochs(callbacks, n_run),
-            curve=curve,
-            weights=checkpoints.capture(model) if self.keeps_weights and number == 0 else None,
+            progress=curve,
+            artifact=checkpoints.capture(model) if self.keeps_weights and number == 0 else None,
         )
 
     def _train(self, model: keras.Model, fold: Fold, regimen: trainer.Regimen) -> Any:

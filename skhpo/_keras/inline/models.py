@@ -29,7 +29,7 @@ from skhpo._keras.inline.searching import run
 from skhpo._keras.inline.session import session_of
 from skhpo._keras.inline.settings import Settings
 from skhpo._keras.rows import is_batched
-from skhpo.search.outcome import outcome_of
+from skhpo.engine.outcome import outcome_of
 
 if TYPE_CHECKING:
     import optuna

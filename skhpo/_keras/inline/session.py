@@ -8,8 +8,8 @@ from typing import Any
 
 from skhpo._keras.inline.checkpoints import Checkpoints
 from skhpo._keras.inline.maker import Maker
+from skhpo.engine.outcome import Outcome
 from skhpo.fingerprint import readers
-from skhpo.search.outcome import Outcome
 
 
 @dataclass(eq=False)

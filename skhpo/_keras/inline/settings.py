@@ -12,10 +12,10 @@ from typing import Any
 import keras
 
 from skhpo._keras.inline.deferred import Deferred, is_open, leaves
-from skhpo.search.base import LOOP_CONSTRAINTS
-from skhpo.search.keys import UnknownKeyError
-from skhpo.search.sklearn_internals import Interval, StrOptions, validate_parameter_constraints
-from skhpo.search.tally import Budget
+from skhpo._sklearn.base import LOOP_CONSTRAINTS
+from skhpo._sklearn.internals import Interval, StrOptions, validate_parameter_constraints
+from skhpo._sklearn.keys import UnknownKeyError
+from skhpo.engine.options import Budget
 from skhpo.strategies.lattice import Params
 
 DEFAULT_TRIALS = 30

@@ -1,0 +1,1 @@
+"""What cross-validating a scikit-learn estimator takes."""

@@ -1,0 +1,245 @@
+"""Fit and score one candidate on one split, as `GridSearchCV` does."""
+
+from __future__ import annotations
+
+import math
+import time
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from skhpo._sklearn.internals import (
+    BaseScorer,
+    MultimetricScorer,
+    PassthroughScorer,
+    scorers_by_name,
+    take_param_rows,
+    take_rows,
+)
+from skhpo._sklearn.keys import check_keys
+from skhpo._sklearn.prefixes import PrefixCache
+from skhpo._sklearn.subjects import problem_subject
+from skhpo.engine.job import Evaluator, Job
+from skhpo.engine.state import Observer
+from skhpo.history.subject import Subject
+from skhpo.strategies.lattice import Lattice, Params
+from skhpo.trial import FoldResult, Metric, Trial
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass
+class Problem:
+    """Everything besides a candidate's parameters that its scores depend on."""
+
+    estimator: Any
+    X: Any
+    y: Any
+    splits: list[Split]
+    fit_params: dict[str, Any]
+    scorer: Any
+    score_params: dict[str, Any]
+    guide: str | None = None
+    """Of several metrics, the one that guides the search; the first if `None`."""
+    error_score: float | str = math.nan
+    return_train_score: bool = False
+    callback_metadata: dict[str, Params] = field(default_factory=dict)
+    metric: Metric = field(default_factory=Metric)
+    groups: Any = None
+
+    def take(self, estimator: Any, rows: np.ndarray, train: np.ndarray | None = None) -> Any:
+        """Give `X` and `y` at `rows`. Rows that are scored need `train`, for a kernel matrix."""
+        return take_rows(estimator, self.X, self.y, rows, train)
+
+    def take_params(self, params: Params, rows: np.ndarray) -> Params:
+        """Give `params`, with those that have an entry for each row cut to `rows`."""
+        return take_param_rows(self.X, params, rows)
+
+    def notify(self, context: Any, hook: str, rows: np.ndarray | None = None, **facts: Any) -> None:
+        """Call one hook of scikit-learn's callbacks, with the metadata of `rows` or of all rows."""
+        metadata = take_param_rows(self.X, self.callback_metadata[hook], rows)
+        getattr(context, f"call_{hook}")(metadata=metadata or None, **facts)
+
+
+class Hooks(NamedTuple):
+    """Where to report tasks to scikit-learn's callbacks."""
+
+    search: Any
+    context: Any
+    problem: Problem
+
+    @contextmanager
+    def task(self, estimator: Any, X: Any, y: Any, rows: Any, **name: Any) -> Iterator[None]:
+        context = self.context.subcontext(**name)
+        facts = {"estimator": self.search, "X": X, "y": y}
+        try:
+            with context.propagate_callback_context(estimator):
+                self.problem.notify(context, "on_fit_task_begin", rows, **facts)
+                yield
+        finally:
+            self.problem.notify(context, "on_fit_task_end", rows, **facts)
+
+
+class CrossValidation(Evaluator):
+    """Evaluates candidates for any scikit-learn estimator."""
+
+    hooks: Hooks | None = None
+    observers: Sequence[Observer] = ()
+    """What follows the search from the driver on behalf of this evaluator."""
+    needs_scores = False
+    """Whether a scorer that always fails ends the search. `GridSearchCV` only warns."""
+
+    def __init__(self, problem: Problem, lattice: Lattice) -> None:
+        self.problem = problem
+        self.n_folds, self.metric = len(problem.splits), problem.metric
+        self.has_several_metrics = scorers_by_name(problem.scorer) is not None
+        check_keys(problem.estimator, lattice, self.configure)
+        self._prefixes = PrefixCache({name for grid in lattice.grids for name in grid})
+
+    def configure(self, params: Params) -> Any:
+        """Make a fresh estimator with `params` set."""
+        return clone(self.problem.estimator).set_params(**clone(params, safe=False))
+
+    def evaluate(self, job: Job, fold: int) -> FoldResult:
+        problem, params = self.problem, job.candidate.params
+        estimator = self.configure(params)
+        train, test = self.prepare(estimator, job, fold)
+        fit_params = problem.take_params(problem.fit_params, train)
+        started = time.perf_counter()
+        shortcut = None if self.hooks else self._prefixes.shortcut(estimator, params, fit_params)
+        if shortcut is None:
+            X, y = problem.take(estimator, train)
+        try:
+            if shortcut is None:
+                task_id = job.number * self.n_folds + fold
+                with self._task(estimator, X, y, train, task_id):
+                    fit(estimator, X, y, fit_params)
+            else:
+                started -= shortcut.fit(fold, lambda: problem.take(estimator, train))
+        except Exception:
+            if problem.error_score == "raise":
+                raise
+            return FoldResult(math.nan, time.perf_counter() - started, error=traceback.format_exc())
+        fit_time = time.perf_counter() - started
+
+        def scores(rows: np.ndarray, side: str) -> tuple[dict[str, float], dict[str, str]]:
+            def take() -> tuple[Any, Any]:
+                return problem.take(estimator, rows, train)
+
+            def view() -> tuple[Any, Any, Any]:
+                if shortcut is not None and _only_predicts(problem.scorer):
+                    return shortcut.rest, *shortcut.transformed(side, take)
+                return estimator, *take()
+
+            return self._score(view, problem.take_params(problem.score_params, rows))
+
+        test_scores, errors = scores(test, "test")
+        score_time = time.perf_counter() - started - fit_time
+        train_scores = scores(train, "train")[0] if problem.return_train_score else {}
+        guide = problem.guide if problem.guide in test_scores else next(iter(test_scores))
+        result = FoldResult(
+            math.nan if guide in errors else test_scores[guide],
+            fit_time,
+            score_time,
+            test={} if guide == _SINGLE else test_scores,
+            train={"score" if k == _SINGLE else k: v for k, v in train_scores.items()},
+            error=errors.get(guide),
+            scoring_failed=guide in errors,
+        )
+        return self.conclude(result, estimator, job, fold)
+
+    def subject(self, lattice: Lattice) -> Subject:
+        return problem_subject(self.problem)
+
+    def failure(self, message: str) -> FoldResult:
+        if self.problem.error_score == "raise":
+            raise RuntimeError(message)
+        return super().failure(message)
+
+    def prepare(self, estimator: Any, job: Job, fold: int) -> Split:
+        """Get a configured estimator ready for one fit, and give the rows to fit and to score."""
+        return self.problem.splits[fold]
+
+    def conclude(self, result: FoldResult, fitted: Any, job: Job, fold: int) -> FoldResult:
+        """Add to a scored fit's result what only the fitted estimator knows."""
+        return result
+
+    def refit(self, winner: Trial, hooks: Hooks | None) -> Any:
+        """Fit the winner on all rows."""
+        return self.fit_all(self.configure(winner.params), self.problem.fit_params, hooks)
+
+    def fit_all(self, estimator: Any, params: Params, hooks: Hooks | None) -> Any:
+        X, y = self.problem.X, self.problem.y
+        name = "refit-with-best-params"
+        with hooks.task(estimator, X, y, None, task_name=name) if hooks else nullcontext():
+            fit(estimator, X, y, params)
+        return estimator
+
+    def _task(self, estimator: Any, X: Any, y: Any, rows: np.ndarray, task_id: int) -> Any:
+        if self.hooks is None:
+            return nullcontext()
+        name = "candidate-split-evaluation"
+        return self.hooks.task(estimator, X, y, rows, task_name=name, task_id=task_id)
+
+    def _score(self, view: Any, params: Params) -> tuple[dict[str, float], dict[str, str]]:
+        """Give each metric's score, and the traceback of each that could not be computed."""
+        scorer, error_score = self.problem.scorer, self.problem.error_score
+        try:
+            estimator, X, y = view()
+            found = (
+                scorer(estimator, X, **params) if y is None else scorer(estimator, X, y, **params)
+            )
+        except Exception:
+            if error_score == "raise":
+                raise
+            errors = {_SINGLE: traceback.format_exc()}
+            found = {_SINGLE: error_score}
+        else:
+            found = dict(found) if isinstance(found, Mapping) else {_SINGLE: found}
+            # In place of a metric that raised, scikit-learn puts its traceback.
+            caught = found if isinstance(scorer, MultimetricScorer) else {}
+            errors = {name: text for name, text in caught.items() if isinstance(text, str)}
+            found |= dict.fromkeys(errors, error_score)
+        for text in errors.values():
+            warnings.warn(
+                "Scoring failed. The score on this train-test partition for these parameters "
+                f"will be set to {error_score}. Details: \n{text}",
+                stacklevel=2,
+            )
+        return {name: _number(value, scorer) for name, value in found.items()}, errors
+
+
+_SINGLE = ""  # the name of a scorer's only metric
+
+
+def fit(estimator: Any, X: Any, y: Any, params: Params) -> None:
+    if y is None:
+        estimator.fit(X, **params)
+    else:
+        estimator.fit(X, y, **params)
+
+
+def _only_predicts(scorer: Any) -> bool:
+    """Say whether `scorer` can't tell a pipeline from its last steps on transformed rows."""
+    if (several := scorers_by_name(scorer)) is not None:
+        return all(map(_only_predicts, several.values()))
+    return isinstance(scorer, BaseScorer | PassthroughScorer) or hasattr(scorer, "only_predicts")
+
+
+def _number(value: Any, scorer: Any) -> float:
+    if hasattr(value, "item"):
+        with suppress(ValueError):
+            value = value.item()
+    if not isinstance(value, Number):
+        raise ValueError(
+            f"scoring must return a number, got {value!r} ({type(value)}) instead. "
+            f"(scorer={scorer})"
+        )
+    return float(value)  # type: ignore[arg-type]

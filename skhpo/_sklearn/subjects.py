@@ -1,0 +1,76 @@
+"""Describe a cross-validation, or a plain function, to the history."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import sklearn
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.pipeline import Pipeline
+
+from skhpo._sklearn.internals import PassthroughScorer
+from skhpo.fingerprint import readers
+from skhpo.history.subject import Subject
+from skhpo.history.values import SCALARS
+
+if TYPE_CHECKING:
+    from skhpo._sklearn.evaluation import Problem
+
+_COSMETIC_SETTINGS = ("display", "print_changed_only")
+
+# It holds the user's estimator, which may be fitted, and yet only calls each candidate's `score`.
+readers[PassthroughScorer] = lambda scorer: [type(scorer)]
+
+
+def problem_subject(problem: Problem) -> Subject:
+    estimator = last = clone(problem.estimator)
+    while isinstance(last, Pipeline):
+        last = last.steps[-1][1]
+    settings = estimator.get_params(deep=True)
+    # A number stands in for a metric that raised, and looks like any other score afterwards.
+    stand_in = problem.error_score
+    is_number = isinstance(stand_in, Real) and not math.isnan(stand_in)
+    config = {k: v for k, v in sklearn.get_config().items() if k not in _COSMETIC_SETTINGS}
+    task = "regression" if is_regressor(estimator) else "other"
+    return Subject(
+        parts={
+            "data": (problem.X, problem.y),
+            "splits": problem.splits,
+            "fit parameters": sorted(problem.fit_params.items()),
+            "scorer": (problem.scorer, sorted(problem.score_params.items()), problem.guide),
+            "error_score": stand_in if is_number else None,
+            "estimator, or the code that it reaches": estimator,
+            "configuration of scikit-learn": config,
+        },
+        task="classification" if is_classifier(estimator) else task,
+        family=type(last).__name__,
+        model={"class": type(estimator).__name__} | settings,
+        X=problem.X,
+        y=problem.y,
+        # Setting a part anew resets what is inside it, so only plain values count as defaults.
+        defaults={name: value for name, value in settings.items() if type(value) in SCALARS},
+        needs_train_scores=problem.return_train_score,
+    )
+
+
+def function_subject(func: Callable[..., Any] | None, sign: int, is_called: bool) -> Subject:
+    """`is_called` is false where the user evaluates the candidates, by `ask` and `tell`."""
+    named = func.func if isinstance(func, functools.partial) else func
+    name = "function" if named is None else getattr(named, "__name__", type(named).__name__)
+    try:
+        arguments = inspect.signature(func).parameters.values() if func else ()
+    except ValueError:  # some built-in functions have no signature
+        arguments = ()
+    defaults = {a.name: a.default for a in arguments if type(a.default) in SCALARS}
+    return Subject(
+        parts={"function, or the code that it reaches": func, "direction": sign},
+        task="maximisation" if sign > 0 else "minimisation",
+        family="function",
+        model={"function": name} | defaults,
+        unsure=None if is_called else "values that are told come from code that cannot be seen",
+    )

@@ -1,0 +1,157 @@
+"""The state of one search: what was tried, what leads, and whether to go on."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
+
+from skhpo.engine.options import Budget
+from skhpo.engine.ranking import standing
+from skhpo.strategies.base import Strategy
+from skhpo.strategies.pacing import Pace, set_pace
+from skhpo.strategies.racing import Race, Racer
+from skhpo.trial import Candidate, FoldResult, Metric, Status, Trial
+from skhpo.warm_start.review import WarmStartReport
+
+StopReason = Literal["exhausted", "converged", "n_trials", "timeout", "stop_rule", "interrupted"]
+
+
+class Observer:
+    """Follows a search from the driver: a progress bar, a history."""
+
+    def on_start(self, state: SearchState) -> None:
+        """Take the search just before it runs."""
+
+    def recall(self, candidate: Candidate) -> Mapping[int, FoldResult]:
+        """Give the results that are already known for `candidate`, by fold."""
+        return {}
+
+    def on_folds(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
+        """Take results as soon as they arrive, in any order."""
+
+    def on_trial(self, trial: Trial, leader: Trial | None) -> None:
+        """Take each finished trial."""
+
+    def close(self) -> None:
+        """Let go of everything. It is called however the search ends."""
+
+
+class SearchState:
+    """Hands out candidates while the budget lasts, and keeps their trials."""
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        budget: Budget,
+        *,
+        n_folds: int = 1,
+        racing: bool | Literal["auto"] = False,
+        metric: Metric = Metric(),  # noqa: B008
+        visits_all: bool = False,
+        paces: bool = False,
+    ) -> None:
+        self.strategy = strategy
+        self.budget = budget
+        self.n_folds = n_folds
+        self.racing = racing if n_folds > 1 else False
+        self.metric = metric
+        self.visits_all = visits_all
+        self.paces = paces
+        self.observers: list[Observer] = []
+        self.warm_start_report: WarmStartReport | None = None
+        self.trials: list[Trial] = []
+        self.leader: Trial | None = None
+        self.stop_reason: StopReason | None = None
+        self.n_asked = 0
+        self.n_fits = 0
+        self.n_reused = 0
+        self.started = time.time()
+        self.deadline = self.started + (math.inf if budget.timeout is None else budget.timeout)
+        self._racer = Racer()
+        self._size = strategy.lattice.size
+
+    @property
+    def most_trials(self) -> int:
+        """The number of trials that the search cannot exceed."""
+        return min(self._size, self.budget.n_trials or self._size)
+
+    def ask(self) -> Candidate | None:
+        """Give trial number `n_asked` its candidate, or `None` once the search is over."""
+        self.stop_reason = self.stop_reason or self._reason_to_stop()
+        if self.stop_reason is not None:
+            return None
+        candidate = self.strategy.ask()
+        if candidate is None:
+            self.stop_reason = "exhausted"
+        else:
+            self.n_asked += 1
+        return candidate
+
+    def race(self) -> Race | None:
+        return self._racer.race() if self.racing else None
+
+    def pace(self) -> Pace | None:
+        return set_pace(self.trials, self.n_folds) if self.paces else None
+
+    def recall(self, candidate: Candidate) -> dict[int, FoldResult]:
+        return {k: v for observer in self.observers for k, v in observer.recall(candidate).items()}
+
+    def note(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
+        """Count results that have just arrived."""
+        n_reused = sum(result.reused for result in folds.values())
+        self.n_reused += n_reused
+        self.n_fits += len(folds) - n_reused
+        for observer in self.observers:
+            observer.on_folds(number, candidate, folds)
+
+    def tell(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> Trial:
+        """Close a trial with all the results that it will have."""
+        n_whole = sum(not result.cut for result in folds.values())
+        status: Status = "complete" if n_whole == self.n_folds else "raced_out"
+        if any(result.failed for result in folds.values()):
+            status = "failed"
+        kept = {f: r if r.artifact is None else replace(r, artifact=None) for f, r in folds.items()}
+        sign = self.metric.sign if self.metric.targets_are_values else 1
+        trial = Trial(number, candidate.node, candidate.params, status, kept, sign)
+        self.trials.append(trial)
+        if status == "complete":
+            rivals = trial, self.leader or trial
+            self.leader = min(rivals, key=lambda t: standing(t, self.strategy.lattice))
+        # A callable scorer shows only in its results that it has several metrics.
+        if self.racing == "auto" and any(result.test for result in folds.values()):
+            self.racing = False
+        if self.racing:
+            self._racer.tell(trial)
+        self.strategy.tell(trial)
+        for observer in self.observers:
+            observer.on_trial(trial, self.leader)
+        rule = self.budget.stop
+        if self.stop_reason is None and callable(rule) and rule(self.trials):
+            self.stop_reason = "stop_rule"
+        return trial
+
+    def replay(self, trial: Trial) -> None:
+        """Enter a trial of an earlier run as the next one."""
+        candidate = Candidate(trial.node, trial.params)
+        self.strategy.claim(candidate)
+        self.note(self.n_asked, candidate, trial.folds)
+        self.tell(self.n_asked, candidate, trial.folds)
+        self.n_asked += 1
+
+    def close(self) -> None:
+        for observer in self.observers:
+            observer.close()
+
+    def _reason_to_stop(self) -> StopReason | None:
+        if self.n_asked >= self._size and len(self.strategy.visited) >= self._size:
+            return "exhausted"
+        if self.budget.n_trials is not None and self.n_asked >= self.budget.n_trials:
+            return "n_trials"
+        if self.n_asked and time.time() > self.deadline:
+            return "timeout"
+        if self.budget.converges and self.strategy.converged():
+            return "converged"
+        return None

@@ -1,1 +1,0 @@
-"""The one search loop, and what the front ends share around it."""

@@ -196,7 +196,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
 
     def _keep_table(self, problem: Problem, outcome: Outcome) -> None:
         rows = self._row_order(outcome)
-        vars(self).update(outcome.attributes())
+        self.__dict__.update(outcome.attributes())
         self.scorer_ = scorers_by_name(problem.scorer) or problem.scorer
         self.multimetric_ = bool(metric_names(rows))
         self.n_splits_ = outcome.n_folds
@@ -207,9 +207,9 @@ class SearchCV(SelfPickling, BaseSearchCV):
     def _choose_best(self, outcome: Outcome) -> Trial:
         results, rows = self.cv_results_, self._row_order(outcome)
         if callable(self.refit):
-            self.best_index_ = apply_refit_rule(self.refit, results)
+            self.best_index_: Any = apply_refit_rule(self.refit, results)
         else:
-            self.best_index_ = [trial.number for trial in rows].index(outcome.winner.number)
+            self.best_index_ = np.argmax(np.equal([t.number for t in rows], outcome.winner.number))
             name = self.refit if self.multimetric_ else "score"
             self.best_score_ = results[f"mean_test_{name}"][self.best_index_]
         self.best_params_ = results["params"][self.best_index_]

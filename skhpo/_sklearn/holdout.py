@@ -60,7 +60,7 @@ class RowLayout:
         rows = np.union1d(train, test)
         classes = np.zeros(len(rows)) if self.labels is None else self.labels[rows]
         is_test = np.isin(rows, test)[np.argsort(classes, kind="stable")]
-        return np.count_nonzero(np.diff(is_test)) > 2 * len(np.unique(classes))
+        return int(np.diff(is_test).sum()) > 2 * len(np.unique(classes))
 
     def _leaves_out_a_class(self, held: np.ndarray, share: float) -> bool:
         """A class that is too rare to be expected among the held rows need only be trained on."""
@@ -78,7 +78,7 @@ class RowLayout:
         rank[by_class] = np.arange(len(places)) - np.repeat(np.cumsum(counts) - counts, counts)
         # How late a row comes within its class. The first of each class comes last of all.
         lateness = np.where(rank == 0, 0, (rank + 0.5) / counts[codes])
-        n_held = min(n_held, max(1, np.count_nonzero(lateness)))
+        n_held = min(n_held, max(1, int(np.count_nonzero(lateness))))
         held = np.zeros(len(places), dtype=bool)
         held[places[np.argsort(lateness, kind="stable")[-n_held:]]] = True
         return held

@@ -41,7 +41,7 @@ def run(model: Any, x: Any, y: Any, settings: Settings) -> None:
     seed, earlier = draw_seed(settings.random_state), session_of(model)
     past = vars(model)["_outcome"] if settings.resume and earlier else None
     with _lightened(model):
-        maker, evaluator, scorer, (lattice, first), space = _prepare(model, x, y, settings, seed)
+        maker, evaluator, _, (lattice, first), space = _prepare(model, x, y, settings, seed)
         session = Session(maker, _digests(evaluator, lattice))
         session.seed = None if settings.random_state is None else seed
         if past is not None and earlier is not None:

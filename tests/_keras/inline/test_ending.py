@@ -100,7 +100,7 @@ def test_only_the_best_checkpoints_are_kept(
     assert [trial in model._search.checkpoints for trial in ranked] == [
         i < n_kept for i in range(4)
     ]
-    assert not any(trial.folds[0].weights for trial in model._outcome.trials)
+    assert not any(trial.folds[0].artifact for trial in model._outcome.trials)
     with pytest.raises(ValueError, match="trained=False"):
         model.end_search(ranked[-1])
 

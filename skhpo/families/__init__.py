@@ -1,1 +1,7 @@
 """What is special about each kind of model."""
+
+from skhpo.families.base import Family
+from skhpo.families.lookup import Families, default_space, family_of
+from skhpo.families.nesting import final_estimator
+
+__all__ = ["Families", "Family", "default_space", "family_of", "final_estimator"]

@@ -13,9 +13,13 @@ from sklearn.model_selection import ParameterSampler
 from benchmarks.tables import N_FOLDS
 from skhpo import ProgressiveGridSearchCV
 
-# Row k stands for fold k.
-ROWS = np.arange(N_FOLDS)[:, None]
-SPLITS = [(np.array([k]), np.array([k])) for k in range(N_FOLDS)]
+
+def _folds(n_folds):
+    """Give rows and splits in which row k stands for fold k."""
+    return np.arange(n_folds)[:, None], [(np.array([k]), np.array([k])) for k in range(n_folds)]
+
+
+ROWS, SPLITS = _folds(N_FOLDS)
 
 
 class Run(NamedTuple):
@@ -70,22 +74,26 @@ class Lookup(BaseEstimator):
         return self
 
     def fit(self, X, y=None):
+        table = self.meter.table
+        place = [self.params[n] for n in table.grid] if self.by_place else table.place(self.params)
+        self.score_ = self.meter.score(place, int(X[0, 0]))
+        if np.isnan(self.score_):
+            raise ValueError("This fit failed when the table was made.")
         return self
 
     def score(self, X, y=None):
-        table = self.meter.table
-        place = [self.params[n] for n in table.grid] if self.by_place else table.place(self.params)
-        return self.meter.score(place, int(X[0, 0]))
+        return self.score_
 
 
 def progressive(meter, seed, n_fits=None, **options):
     """Search until `n_fits` have run, or with none given, until the search ends itself."""
     if n_fits is not None:
         options["stop"] = lambda _: len(meter.fits) >= n_fits
+    rows, splits = _folds(meter.table.n_folds)
     search = ProgressiveGridSearchCV(
-        Lookup(meter), meter.table.grid, cv=SPLITS, refit=False, random_state=seed, **options
+        Lookup(meter), meter.table.grid, cv=splits, refit=False, random_state=seed, **options
     )
-    return search.fit(ROWS)
+    return search.fit(rows)
 
 
 def random(meter, seed, n_fits):

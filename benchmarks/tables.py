@@ -69,13 +69,17 @@ class Table:
     scores: np.ndarray
     seconds: np.ndarray
 
+    @property
+    def n_folds(self):
+        return self.scores.shape[-1]
+
     def place(self, params):
         return tuple(values.index(params[name]) for name, values in self.grid.items())
 
     def regret(self, params):
         """Give the gap to the best mean over all folds, in points (hundredths)."""
         means = self.scores.mean(axis=-1)
-        return 100 * (means.max() - means[self.place(params)])
+        return 100 * (np.nanmax(means) - means[self.place(params)])
 
     def thinned(self, steps):
         """Give the smaller table that keeps every `steps[i]`-th value of the i-th variable."""

@@ -85,7 +85,7 @@ CASES = [
     Case("many failures", LOGISTIC, {"solver": ["lbfgs", "newton-cg", "sag", "saga"], "l1_ratio": [0, 0.5, 1], "dual": [True, False], "C": powers(-4, 2)}),
     Case("many failures", LinearSVC(max_iter=100, random_state=0), {"penalty": ["l1", "l2"], "loss": ["hinge", "squared_hinge"], "dual": [True, False], "C": powers(-5, 3)}),
     Case("many failures", KNN, {"n_neighbors": [1, 5, 15, 50, *range(250, 1001, 75)], "weights": WEIGHTS, "p": [0, 1, 2]}),
-    Case("many failures", NuSVC(max_iter=5000), {"nu": steps(0.2, 2, 10), "gamma": powers(-4, 2), "kernel": ["rbf", "sigmoid", "precomputed"]}),
+    Case("many failures", NuSVC(max_iter=5000), {"nu": steps(0.2, 2, 10), "gamma": powers(-4, 2), "kernel": ["rbf", "sigmoid", "gaussian"]}),
     Case("many failures", TREE, {"min_samples_split": [0, 1, 2, 20], "max_features": ["auto", "sqrt", None], "min_weight_fraction_leaf": steps(0, 1, 6), "max_depth": [0, 2, 5, 10]}),
     Case("many failures", RadiusNeighborsClassifier(), {"radius": steps(0.5, 16, 32), "weights": WEIGHTS, "p": [1, 2]}),
     Case("skewed classes", SVM, {"C": powers(-3, 3), "gamma": powers(-5, 1), "class_weight": BALANCE}, "f1"),

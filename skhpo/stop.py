@@ -42,6 +42,8 @@ class StopRule(ABC):
 class NoImprovement(StopRule):
     """Stop when `n_trials` trials in a row have not beaten the best by more than `tol`.
 
+    Failed and raced-out trials count.
+
     Examples
     --------
     >>> NoImprovement(20) | TargetReached(0.99)
@@ -59,7 +61,7 @@ class NoImprovement(StopRule):
 
     def __call__(self, trials: Sequence[Trial]) -> bool:
         bests = _bests(trials, self.tol)
-        return bool(bests) and len(trials) - 1 - bests[-1] >= self.n_trials
+        return len(trials) - (bests[-1] + 1 if bests else 0) >= self.n_trials
 
 
 @dataclass(frozen=True)

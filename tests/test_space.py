@@ -124,3 +124,27 @@ def test_an_estimator_that_holds_spaces_can_be_cloned_and_shown():
     assert pipeline["svc"].get_params() == svc.get_params()
     assert "Real(1.0, 9.0)" in repr(pipeline)
     assert "Real(1.0, 9.0)" in estimator_html_repr(pipeline)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(st.floats(1e-12, 1e9), st.floats(1e-9, 1e9), st.booleans(), st.integers(0, 12))
+def test_rounding_merges_no_nodes_and_each_unrounded_one_finds_its_own(low, ratio, log, resolution):
+    high = low * (1 + ratio)
+    axis = make_axis("x", Real(low, high, log=log, resolution=resolution), 12)
+    exact = (np.geomspace if log else np.linspace)(low, high, 2**resolution + 1)
+    assert len(set(axis.values)) == len(exact)
+    for index in range(0, len(exact), len(exact) // 16 + 1):
+        assert axis.nearest(exact[index]) == index
+        assert axis.is_as_node(exact[index])
+
+
+@pytest.mark.parametrize("values", [Real(1e-4, 1, log=True), Real(-1, 1), stats.loguniform(1, 1e5)])
+def test_nodes_read_as_a_person_would_write_them(values):
+    assert all(value == float(f"{value:.5g}") for value in nodes(values))
+    assert np.mean([value == float(f"{value:.3g}") for value in nodes(values)]) > 0.9
+
+
+def test_a_coarse_range_shares_its_nodes_with_a_finer_one_and_keeps_round_numbers():
+    assert nodes(Real(1e-3, 1e-1, log=True), 2) == [0.001, 0.00316, 0.01, 0.0316, 0.1]
+    assert nodes(Real(3e-3, 70, log=True), 4) == nodes(Real(3e-3, 70, log=True))[::64]
+    assert nodes(Real(2**8, 2**12, log=True), 2) == [256, 512, 1024, 2048, 4096]

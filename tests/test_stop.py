@@ -9,7 +9,7 @@ def fires_after(rule, *scores, sign=1):
     """Give the number of trials after which `rule` first fires. A string is raced out."""
     trials = []
     for number, score in enumerate(scores):
-        status = "raced_out" if isinstance(score, str) else "complete"
+        status = "failed" if score == "nan" else "raced_out" if type(score) is str else "complete"
         trials.append(Trial(number, Node(0, ()), {}, status, {0: FoldResult(float(score))}, sign))
         if rule(trials):
             return len(trials)
@@ -20,6 +20,11 @@ def test_no_improvement_counts_trials_since_the_last_real_gain():
     assert fires_after(NoImprovement(2), 1, 1, 2, "9", 2, 3) == 5
     assert fires_after(NoImprovement(2, tol=0.5), 1, 1.2, 1.4, 9) == 3
     assert fires_after(NoImprovement(2, tol=0.5), 1, 1.3, 1.6, 1.9) is None
+
+
+def test_failed_trials_count_for_no_improvement():
+    assert fires_after(NoImprovement(3), *["nan"] * 9) == 3
+    assert fires_after(NoImprovement(3), "nan", "nan", 1, "nan", "nan", "nan", 2) == 6
 
 
 def test_improvement_below_compares_the_last_two_bests():

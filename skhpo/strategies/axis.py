@@ -14,6 +14,9 @@ import numpy as np
 from skhpo.space import MAX_RESOLUTION, Categorical, Int, Real, Space, When
 
 MAX_LIST_LENGTH = 2**MAX_RESOLUTION + 1
+_USUAL_RESOLUTION = 10
+_LEAST_DIGITS, _SHORT_ENOUGH = 3, 5
+_ROUNDING = 5 * 10.0**-_LEAST_DIGITS  # the greatest share by which rounding moves a node
 _TAIL = 1e-3  # probability left out at each unbounded end of a SciPy distribution
 
 
@@ -86,6 +89,13 @@ class Axis:
             return False
         step = getattr(self.source, "step", None)
         return step is None or abs(math.remainder(value - self.values[0], step)) < step * 1e-9
+
+    def is_as_node(self, value: Any) -> bool:
+        """Say whether `value` is a node but for rounding, or lies among nodes nobody asked for."""
+        if not (self.is_range and self.spans(value) and isinstance(self.values[0], float)):
+            return False
+        node = self.values[self.nearest(value) or 0]
+        return self.continuous or math.isclose(value, node, rel_tol=_ROUNDING)
 
     def spans(self, value: Any) -> bool:
         """Say whether `value` is a number between the ends, and whole if the range's are."""
@@ -175,7 +185,7 @@ def _range_axis(span: Real | Int, max_resolution: int) -> Axis:
     spread = np.geomspace if span.log else np.linspace
     values: list[Any]
     if span.step is None:
-        values = _tidy(spread(span.low, span.high, size + 1), span)
+        values = _tidy(spread(span.low, span.high, max(size, 2**_USUAL_RESOLUTION) + 1), span)
     else:
         n_steps = math.floor((span.high - span.low) / span.step + 1e-9)
         steps = np.arange(min(n_steps, size) + 1)
@@ -189,6 +199,11 @@ def _range_axis(span: Real | Int, max_resolution: int) -> Axis:
     scaled = np.asarray(values, dtype=float)
     scaled = np.log(scaled) if span.log else scaled
     positions = (scaled - scaled[0]) / (scaled[-1] - scaled[0])
+    if span.step is None:
+        # A coarse axis takes nodes of the usual one, so that a finer search can reuse its trials.
+        stride = max((len(values) - 1) // size, 1)
+        kept = [*range(0, len(values) - 1, stride), -1]
+        values, positions = np.array(_readable(values))[kept].tolist(), positions[kept]
     continuous = span.step is None and span.resolution is None
     return Axis(values, positions, span, range(len(values)), is_range=True, continuous=continuous)
 
@@ -202,6 +217,23 @@ def _tidy(values: np.ndarray, span: Real | Int) -> list[float]:
     if math.isclose(tidy[-1], span.high, rel_tol=1e-12):
         tidy[-1] = span.high
     return list(dict.fromkeys(tidy))
+
+
+def _readable(values: list[float]) -> list[float]:
+    """Round the inner values to few digits, but by less than half a step, so that none merge."""
+    inner, steps = np.array(values[1:-1]), np.diff(values)
+    room = np.minimum(steps[:-1], steps[1:]) * 0.49
+    magnitudes = np.floor(np.log10(np.where(inner == 0, 1, abs(inner)))).astype(int) + 1
+
+    def error(digits: int) -> np.ndarray:
+        mantissas = inner / 10.0**magnitudes
+        return abs(mantissas.round(digits) - mantissas) * 10.0**magnitudes
+
+    digits = np.full(len(inner), 17)
+    for count in range(15, _LEAST_DIGITS - 1, -1):
+        digits[error(count) < room] = count
+    digits[error(_SHORT_ENOUGH) <= abs(inner) * 1e-13] = _SHORT_ENOUGH  # 1024 stays as it is
+    return [values[0], *map(round, values[1:-1], (digits - magnitudes).tolist()), values[-1]]
 
 
 def _quantile_axis(name: str, distribution: Any, max_resolution: int) -> Axis:
@@ -219,7 +251,9 @@ def _quantile_axis(name: str, distribution: Any, max_resolution: int) -> Axis:
     values = np.unique(np.clip(distribution.ppf(quantiles), low, high))
     mass = distribution.cdf(values)
     positions = (mass - mass[0]) / ((mass[-1] - mass[0]) or 1)
-    nodes = (values.astype(int) if discrete else values).tolist()
+    nodes = values.astype(int).tolist() if discrete else values.tolist()
+    if not discrete and len(nodes) > 2:
+        nodes = _readable(nodes)
     return Axis(
         nodes, positions, distribution, range(len(nodes)), is_range=True, continuous=not discrete
     )

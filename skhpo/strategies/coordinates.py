@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from skhpo.strategies.axis import Axis
+from skhpo.strategies.axis import Axis, is_number
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import Node
 
@@ -40,7 +41,7 @@ class Coordinates:
                     key = name, _signature(axis)
                     if key not in slots:
                         slots[key] = len(self._tables)
-                        self._tables.append(_place(axis.positions, len(axis)))
+                        self._tables.append(_place_axis(axis))
                         self.is_ordered.append(axis.n_ordered > 2)
                     self.variables[-1][column] = slots[key]
         widths = [table.shape[1] for table in self._tables]
@@ -86,6 +87,20 @@ class Coordinates:
 def _signature(axis: Axis) -> tuple[object, ...]:
     ends = [axis.values[i] for i in (0, axis.n_ordered // 2, axis.n_ordered - 1)]
     return len(axis), axis.n_ordered, *(ends if axis.n_ordered else ())
+
+
+def _place_axis(axis: Axis) -> np.ndarray:
+    """Put a number beside a range, such as a penalty of 0, near the end that it lies beyond."""
+    table = _place(axis.positions, len(axis))
+    for index in range(axis.n_ordered, len(axis)) if axis.is_range else ():
+        value, (low, high) = axis.values[index], axis.ends
+        # -1 means "no limit", and a float beside integers means a share.
+        if is_number(value) and (
+            value in (0, math.inf) or (value > 0 and type(value) is type(low))
+        ):
+            table[index] /= 4
+            table[index, 0] = 1 if value > high else 0 if value < low else 0.5
+    return table
 
 
 def _place(positions: np.ndarray, size: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from skhpo.strategies.base import Strategy
-from skhpo.trial import Candidate, Node, Trial
+from skhpo.trial import Candidate, Trial
 
 
 class First(Strategy):
@@ -17,7 +17,7 @@ class First(Strategy):
             candidates = [candidates]
         self.visited = strategy.visited
         self._strategy = strategy
-        self._left = {self._key(candidate): candidate for candidate in candidates}
+        self._left = {self.lattice.key(candidate): candidate for candidate in candidates}
         self.candidates = list(self._left.values())
         covered = {c.node for c in self.candidates if self.lattice.covers_node(c)}
         self.n_extra = len(self.candidates) - len(covered)
@@ -30,7 +30,9 @@ class First(Strategy):
         return candidate
 
     def claim(self, candidate: Candidate) -> bool:
-        is_given = bool(self._left) and self._left.pop(self._key(candidate), None) is not None
+        is_given = (
+            bool(self._left) and self._left.pop(self.lattice.key(candidate), None) is not None
+        )
         return self._strategy.claim(candidate) or is_given
 
     def tell(self, trial: Trial) -> None:
@@ -38,6 +40,3 @@ class First(Strategy):
 
     def converged(self) -> bool:
         return not self._left and self._strategy.converged()
-
-    def _key(self, candidate: Candidate) -> tuple[Node, str]:
-        return candidate.node, repr(self.lattice.off_node(candidate))

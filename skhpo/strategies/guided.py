@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,9 @@ from scipy.special import ndtr
 from skhpo.strategies.base import Strategy
 from skhpo.strategies.convergence import Convergence
 from skhpo.strategies.coordinates import Coordinates
+from skhpo.strategies.costs import Costs
 from skhpo.strategies.evidence import Evidence, Warp, thin
-from skhpo.strategies.lattice import Lattice
+from skhpo.strategies.lattice import Lattice, Params
 from skhpo.strategies.levels import Levels
 from skhpo.strategies.moves import Moves
 from skhpo.trial import Candidate, Node, Trial
@@ -27,20 +29,36 @@ _MOST_TO_FIT = 300
 _MOST_TO_TUNE = 120
 _RETUNE_GROWTH = 1.25
 _MOST_OPENING = 10
+_SHORT_OPENING = 4
+_THRIFT = 1.0  # the power of its cost by which a node's gain is divided
+_CHEAP_ENOUGH = 4  # a node gets no credit for being more than this many times cheaper than the best
 _PULL_TO_MIDDLE = 35  # it is divided by the number of trials
 _CURIOSITY = 1.3  # widens the surrogate's error bars, as a poor guess is dropped cheaply
 
 
 class Guided(Strategy):
-    """Take the node where a surrogate of the scores expects the greatest improvement."""
+    """Take the node where a surrogate of the scores expects the greatest improvement.
 
-    def __init__(self, lattice: Lattice, seed: int) -> None:
+    With `cost`, which gives a fit's positive cost in any unit, it is the improvement per cost.
+    With `time_left`, which gives the seconds that remain, cost is also learned from the trials'
+    measured times, and nodes that could not finish come last.
+    """
+
+    def __init__(
+        self,
+        lattice: Lattice,
+        seed: int,
+        cost: Callable[[Params], float] | None = None,
+        time_left: Callable[[], float] | None = None,
+    ) -> None:
         super().__init__(lattice)
         self._rng = np.random.default_rng(seed)
         self._coordinates = Coordinates(lattice)
         self._moves = Moves(self._coordinates, self._rng)
         self._evidence = Evidence(self._coordinates)
         self._convergence = Convergence(lattice, self._evidence)
+        self._costs = Costs(lattice, self._coordinates, cost, timed=time_left is not None)
+        self._time_left = time_left
         self._levels = Levels(lattice, seed)
         self._reserve: list[Node] = []
         self._pending: dict[Node, None] = {}
@@ -48,17 +66,21 @@ class Guided(Strategy):
         self._has_head_start = False
         self._next_tuning = 0.0
         self._n_variables = max(map(len, self._coordinates.variables))
-        self._n_opening = min(2 + 4 * self._n_variables, _MOST_OPENING) + len(lattice.grids) - 1
+        most = _MOST_OPENING if cost is None and time_left is None else _SHORT_OPENING
+        self._n_opening = min(2 + 4 * self._n_variables, most) + len(lattice.grids) - 1
 
     def ask(self) -> Candidate | None:
         while len(self.visited) < self.lattice.size:
-            is_opening = len(self.visited) < (4 if self._has_head_start else self._n_opening)
+            n_opening = _SHORT_OPENING + len(self.lattice.grids) - 1
+            is_opening = len(self.visited) < (
+                n_opening if self._has_head_start else self._n_opening
+            )
             scores = self._evidence.scores()
             if is_opening or len(scores) < 2 or not np.isfinite(scores).any():
                 ranked = self._spread_out()
             else:
                 ranked = self._most_promising(scores)
-            nodes = map(self._coordinates.node, ranked.tolist())
+            nodes = map(self._coordinates.node, self._feasible_first(ranked).tolist())
             if candidate := next(filter(None, map(self.take, nodes)), None):
                 self._asked.add(candidate.node)
                 return candidate
@@ -78,12 +100,19 @@ class Guided(Strategy):
         self._pending.pop(trial.node, None)
         self._evidence.tell(trial)
         self._convergence.tell(trial)
+        self._costs.tell(trial)
         leader = self._evidence.standings.leader
         if trial.status == "complete" and len(leader) and trial.score >= leader.mean():
             self._has_head_start = trial.node not in self._asked
 
     def converged(self) -> bool:
         return self._convergence.is_reached(n_running=len(self._pending))
+
+    def seconds(self, candidate: Candidate) -> float | None:
+        """Forecast the seconds of one fit, once there are measured times to go by."""
+        if not self._costs.in_seconds:
+            return None
+        return math.exp(self._costs.logs(self._coordinates.block([candidate.node]))[0])
 
     @cached_property
     def _surrogate(self) -> Surrogate:
@@ -99,10 +128,12 @@ class Guided(Strategy):
         margin = 1 / 8 if len(self.visited) < 2 * self._n_opening else 0
         block = self._admitted(self._moves.anywhere(32, self._coarse_level(), margin))
         known = np.vstack([self._evidence.block[-_MOST_TO_FIT:], self._pending_block()])
+        centres = self._moves.centres()
         if len(known):
             points = self._coordinates.points
-            block = block[np.argsort(-cdist(points(block), points(known)).min(axis=1))]
-        return np.vstack([self._moves.centres(), block])
+            room = cdist(points(block), points(known)).min(axis=1)
+            block = block[np.argsort(-room * self._thrift(block, centres) ** 0.5)]
+        return np.vstack([centres[np.argsort(self._costs.logs(centres), kind="stable")], block])
 
     def _most_promising(self, scores: np.ndarray) -> np.ndarray:
         warped = Warp(scores)(scores)
@@ -112,12 +143,16 @@ class Guided(Strategy):
         ranks = np.minimum(self._rng.geometric(0.6, _NEAR), len(order)) - 1
         near = self._moves.around(self._evidence.block[order[ranks]], self._surrogate.lengths)
         block = self._admitted(np.vstack([near, self._moves.anywhere(_FAR, self._coarse_level())]))
-        gains = self._gains(block, warped.max()) * self._chances(block, scores)
+
+        def worth(some: np.ndarray) -> np.ndarray:
+            thrift = self._thrift(some, self._evidence.block[order[:1]])
+            return self._gains(some, warped.max()) * self._chances(some, scores) * thrift
+
+        gains = worth(block)
         if len(block) and self.lattice.size > 10 * (_NEAR + _FAR):
             anchors = np.repeat(block[np.argsort(-gains)[:4]], _FAR // 4, axis=0)
             finer = self._admitted(self._moves.around(anchors, self._surrogate.lengths))
-            more = self._gains(finer, warped.max()) * self._chances(finer, scores)
-            block, gains = np.vstack([block, finer]), np.r_[gains, more]
+            block, gains = np.vstack([block, finer]), np.r_[gains, worth(finer)]
         return block[np.argsort(-gains, kind="stable")]
 
     def _learn(self, warped: np.ndarray) -> None:
@@ -162,6 +197,21 @@ class Guided(Strategy):
         tried = points(self._evidence.block[-_MOST_TO_FIT:])
         weights = (cdist(points(block) / scale, tried / scale) + 1e-9) ** -6
         return (weights @ works / weights.sum(axis=1)) ** 2
+
+    def _thrift(self, block: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """Give the factor by which each node's cost changes its worth, beside `usual` nodes."""
+        if not self._costs.are_known:
+            return np.ones(len(block))
+        excess = self._costs.logs(block) - self._costs.logs(usual).min()
+        return np.exp(-_THRIFT * np.maximum(excess, -math.log(_CHEAP_ENOUGH)))
+
+    def _feasible_first(self, ranked: np.ndarray) -> np.ndarray:
+        """Put the nodes that cannot run every fold in the time left last, the quickest first."""
+        if self._time_left is None or not self._costs.in_seconds:
+            return ranked
+        n_folds = max(len(self._evidence.standings.leader), 1)
+        seconds = n_folds * np.exp(self._costs.logs(ranked))
+        return ranked[np.argsort(np.maximum(seconds, self._time_left()), kind="stable")]
 
     def _admitted(self, block: np.ndarray) -> np.ndarray:
         """Add the reserve to `block`, and keep the nodes that are new."""

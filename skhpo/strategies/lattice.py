@@ -64,6 +64,11 @@ class Lattice:
         axes = self.grids[node.grid].items()
         return {name: axis.values[i] for (name, axis), i in zip(axes, node.indices, strict=True)}
 
+    def params(self, node: Node) -> Params:
+        """Give the active variables' values at `node`."""
+        inactive = self.inactive(node, values := self.values(node))
+        return {name: value for name, value in values.items() if name not in inactive}
+
     def inactive(self, node: Node, params: Params) -> set[str]:
         """Name the inactive variables, given a value at or near `node` for every variable."""
         conditions = self.conditions[node.grid]
@@ -122,18 +127,14 @@ class Lattice:
                     return candidate
         return None
 
-    def off_node(self, found: Candidate | Trial) -> Params:
-        """Give the parameters that differ from those at their nearest node."""
-        at = self.values(found.node)
-        return {n: v for n, v in found.params.items() if n in at and not same(at[n], v)}
+    def key(self, found: Candidate | Trial) -> tuple[Node, str]:
+        """Give what tells candidates apart, even those that share their nearest node."""
+        return found.node, repr(self._off_node(found))
 
     def covers_node(self, found: Candidate | Trial) -> bool:
-        """Say whether a candidate makes a visit to its node needless.
-
-        It does if it differs only within continuous ranges, whose nodes nobody asked for.
-        """
+        """Say whether a candidate is so near its node that a visit to that is needless."""
         grid = self.grids[found.node.grid]
-        return all(grid[n].continuous and v in grid[n] for n, v in self.off_node(found).items())
+        return all(grid[name].is_as_node(value) for name, value in self._off_node(found).items())
 
     def rows(self) -> Iterator[Node]:
         """Yield every node in `GridSearchCV`'s order."""
@@ -148,6 +149,10 @@ class Lattice:
         """Give a key that sorts nodes into `GridSearchCV`'s order."""
         axes = self.grids[node.grid].values()
         return node.grid, *(axis.listed[i] for axis, i in zip(axes, node.indices, strict=True))
+
+    def _off_node(self, found: Candidate | Trial) -> Params:
+        at = self.values(found.node)
+        return {n: v for n, v in found.params.items() if n in at and not same(at[n], v)}
 
     def _place(self, number: int, given: Params, own: Mapping[str, Any]) -> tuple[int, Candidate]:
         """Place settings in one grid, and count the own values that it does not hold."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skhpo.strategies.axis import Axis
+from skhpo.strategies.axis import Axis, same
 from skhpo.strategies.base import Strategy
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.strategies.optuna_internals import grid_rows, seeded_copy, suggest, without_fixed
@@ -23,15 +23,16 @@ if TYPE_CHECKING:
 
 _RETRIES = 12  # repeated or forbidden proposals in a row, before the uniform order fills in
 _GRID = "__grid__"
+_CHOICE = " (choice)"
 
 
 def distribution(axis: Axis) -> BaseDistribution:
-    """Describe `axis` to Optuna, in terms that every storage can hold."""
+    """Describe a list or a range to Optuna, in terms that every storage can hold."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
     if not axis.is_range:
-        return CategoricalDistribution(_labels(axis))
-    low, high = axis.values[0], axis.values[-1]
+        return CategoricalDistribution(_labels(axis.values))
+    low, high = axis.ends
     family = getattr(getattr(axis.source, "dist", None), "name", None)
     log = getattr(axis.source, "log", family in ("loguniform", "reciprocal"))
     step = None if log else getattr(axis.source, "step", None)  # Optuna can't combine the two
@@ -44,14 +45,41 @@ def distribution(axis: Axis) -> BaseDistribution:
 def encode(axis: Axis, value: Any) -> Any:
     """Give `value` as Optuna stores it under `distribution(axis)`."""
     if axis.is_range:
-        return type(axis.values[0])(min(max(value, axis.values[0]), axis.values[-1]))
-    return _labels(axis)[axis.nearest(value) or 0]
+        return type(axis.values[0])(min(max(value, axis.ends[0]), axis.ends[1]))
+    return _labels(axis.values)[axis.nearest(value) or 0]
 
 
-def _labels(axis: Axis) -> list[Any]:
+def study_entries(
+    name: str, axis: Axis, values: Sequence[Any]
+) -> list[tuple[str, BaseDistribution, Any]]:
+    """Give the name, the distribution and the value under which a study holds each of `values`.
+
+    A name has one distribution, so what does not lie in a range gets a name of its own.
+    """
+    from optuna.distributions import CategoricalDistribution
+
+    choices = list(axis.choices if axis.is_range else axis.values)
+    places: list[int | None] = []
+    for value in values:
+        if axis.is_range and axis.spans(value) and value in axis and axis.find(value) is None:
+            places.append(None)
+            continue
+        places.append(next((i for i, own in enumerate(choices) if same(own, value)), len(choices)))
+        if places[-1] == len(choices):
+            choices.append(value)
+    labels, span = _labels(choices), distribution(axis)
+    listed = CategoricalDistribution(labels or [None])
+    label = name + _CHOICE * axis.is_range
+    return [
+        (name, span, encode(axis, value)) if place is None else (label, listed, labels[place])
+        for value, place in zip(values, places, strict=True)
+    ]
+
+
+def _labels(values: Sequence[Any]) -> list[Any]:
     """Keep plain values, and name the others. Optuna finds a choice by ==, so 1 and 1.0 clash."""
     labels: dict[Any, None] = {}
-    for place, value in enumerate(axis.values):
+    for place, value in enumerate(values):
         label = value.item() if isinstance(value, np.generic) else value
         if type(label) not in (str, int, float, bool, type(None)) or label != label:
             label = getattr(label, "__name__", None) or repr(label)
@@ -82,7 +110,8 @@ class Sampled(Strategy):
                 self._check(row)
             self._rows = iter(rows)
         self._variables = [
-            {name: _Variable(axis) for name, axis in grid.items()} for grid in lattice.grids
+            {name: _Variable(self._name(number, name), axis) for name, axis in grid.items()}
+            for number, grid in enumerate(lattice.grids)
         ]
         with _silence():
             sampler = seeded_copy(sampler, seed)
@@ -103,19 +132,19 @@ class Sampled(Strategy):
                 trial = self._study.ask()
                 candidate = self._suggest(trial)
                 if candidate is not None and self.claim(candidate):
-                    self._running[self._key(candidate)] = trial
+                    self._running[self.lattice.key(candidate)] = trial
                     return candidate
-                score = math.nan if candidate is None else self._scores[self._key(candidate)]
+                score = math.nan if candidate is None else self._scores[self.lattice.key(candidate)]
                 self._study.tell(trial, **_outcome(score))
         spare = (self._complete(candidate.params) for candidate in iter(self._spare.ask, None))
         return next(filter(self.claim, filter(None, spare)), None)
 
     def claim(self, candidate: Candidate) -> bool:
         """Claim the exact values: two samples near one node are still two candidates."""
-        if self._key(candidate) in self._scores:
+        if self.lattice.key(candidate) in self._scores:
             return False
         super().claim(candidate)
-        self._scores[self._key(candidate)] = math.nan
+        self._scores[self.lattice.key(candidate)] = math.nan
         self._first = self._first or candidate.params
         return True
 
@@ -124,7 +153,7 @@ class Sampled(Strategy):
 
         if trial.status == "complete" and (not self._leader or trial.score > self._leader.score):
             self._leader = trial
-        key = self._key(trial)
+        key = self.lattice.key(trial)
         self._scores[key] = trial.score_beside(self._leader) if self._leader else trial.score
         outcome = _outcome(self._scores[key])
         with _silence():
@@ -135,7 +164,7 @@ class Sampled(Strategy):
             params = {_GRID: grid} if len(self._variables) > 1 else {}
             for (name, variable), i in zip(self._variables[grid].items(), indices, strict=True):
                 if name not in self._fixed:
-                    params[self._name(grid, name)] = variable.encode(trial.params.get(name), i)
+                    params |= variable.encode(trial.params.get(name), i)
             self._study.add_trial(
                 optuna.trial.create_trial(
                     params=params,
@@ -153,7 +182,7 @@ class Sampled(Strategy):
         for name, variable in self._variables[grid].items():
             index: int | None
             if name not in self._fixed:
-                index, params[name] = variable.decode(drawn[self._name(grid, name)])
+                index, params[name] = variable.decode(drawn)
             elif self._fixed[name] in variable.axis:
                 index, params[name] = variable.axis.nearest(self._fixed[name]), self._fixed[name]
             else:
@@ -166,17 +195,14 @@ class Sampled(Strategy):
 
         n_grids = len(self._variables)
         return ({_GRID: CategoricalDistribution(range(n_grids))} if n_grids > 1 else {}) | {
-            self._name(grid, name): variable.distribution
+            label: own
             for name, variable in self._variables[grid].items()
             if name not in self._fixed
+            for label, own in variable.distributions.items()
         }
 
     def _name(self, grid: int, name: str) -> str:
-        return name if len(self._variables) == 1 else f"{grid}:{name}"
-
-    def _key(self, found: Candidate | Trial) -> tuple[Any, ...]:
-        axes = self.lattice.grids[found.node.grid].items()
-        return found.node, *(found.params.get(name) for name, axis in axes if axis.is_range)
+        return name if len(self.lattice.grids) == 1 else f"{grid}:{name}"
 
     def _complete(self, row: Params) -> Candidate | None:
         """Place `row`. What it leaves out keeps its value from the first candidate."""
@@ -203,31 +229,38 @@ class Sampled(Strategy):
 
 
 class _Variable:
-    """One axis as the sampler sees it, so that lists keep their order and densities their shape."""
+    """One axis as the sampler sees it, so that lists keep their order and densities their shape.
 
-    def __init__(self, axis: Axis) -> None:
-        from optuna.distributions import FloatDistribution, IntDistribution
+    Where choices stand beside a range, a second parameter picks one of them or the range.
+    """
 
-        self.axis = axis
-        self.distribution = distribution(axis)
+    def __init__(self, name: str, axis: Axis) -> None:
+        from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+        self.axis, self._name = axis, name
+        self.distributions = {name: distribution(axis)}
         step = getattr(axis.source, "step", None)
         if axis.continuous and hasattr(axis.source, "ppf"):
             self._scale = "quantile"
-            ends = axis.source.cdf([axis.values[0], axis.values[-1]]).tolist()
-            self.distribution = FloatDistribution(*ends)
-        elif axis.n_ordered < len(axis):
+            self.distributions[name] = FloatDistribution(*axis.source.cdf(axis.ends).tolist())
+        elif axis.choices and not axis.is_range:
             self._scale = "label"
         elif axis.continuous or (step and axis.source.resolution is None):
             self._scale = "value"
         else:
             self._scale = "index"
-            self.distribution = IntDistribution(0, len(axis) - 1)
+            self.distributions[name] = IntDistribution(0, axis.n_ordered - 1)
+        self._switch = name + _CHOICE if axis.is_range and axis.choices else None
+        if self._switch:
+            self.distributions[self._switch] = CategoricalDistribution(range(-1, len(axis.choices)))
 
-    def decode(self, drawn: Any) -> tuple[int, Any]:
-        """Give the nearest node and the exact value."""
-        axis = self.axis
+    def decode(self, params: Params) -> tuple[int, Any]:
+        """Give the nearest node and the exact value for what the sampler drew."""
+        axis, drawn = self.axis, params[self._name]
+        if self._switch and (choice := params[self._switch]) >= 0:
+            return axis.n_ordered + choice, axis.choices[choice]
         if self._scale in ("index", "label"):
-            index = int(self.distribution.to_internal_repr(drawn))
+            index = int(self.distributions[self._name].to_internal_repr(drawn))
             return index, axis.values[index]
         low, step = axis.values[0], getattr(axis.source, "step", None)
         value = axis.source.ppf(drawn) if self._scale == "quantile" else drawn
@@ -238,14 +271,18 @@ class _Variable:
         on_node = math.isclose(value, axis.values[index], rel_tol=1e-12, abs_tol=(step or 0) * 1e-9)
         return index, axis.values[index] if on_node else value
 
-    def encode(self, value: Any, index: int) -> Any:
-        """Undo `decode`. An unused variable has no value but its node's."""
-        exact = self.axis.values[index] if value is None else value
+    def encode(self, value: Any, index: int) -> Params:
+        """Undo `decode`. A value that is missing or outside the range stands at its node."""
+        axis, params = self.axis, {}
+        if self._switch:
+            params[self._switch] = max(index - axis.n_ordered, -1)
+            index = index if index < axis.n_ordered else 0
+        exact = value if axis.spans(value) and value in axis else axis.values[index]
         if self._scale == "quantile":
-            return float(self.axis.source.cdf(encode(self.axis, exact)))
+            return {self._name: float(axis.source.cdf(encode(axis, exact)))}
         if self._scale == "label":
-            return self.distribution.to_external_repr(index)
-        return index if self._scale == "index" else encode(self.axis, exact)
+            return {self._name: self.distributions[self._name].to_external_repr(index)}
+        return params | {self._name: index if self._scale == "index" else encode(axis, exact)}
 
 
 def _outcome(score: float) -> dict[str, Any]:

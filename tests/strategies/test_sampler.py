@@ -7,9 +7,10 @@ import pytest
 from optuna import samplers
 from scipy import stats
 
-from skhpo.space import Bool, Int, Real
+from skhpo.space import Bool, Int, Real, When
+from skhpo.strategies.first import First
 from skhpo.strategies.lattice import Lattice
-from skhpo.strategies.sampler import Sampled, distribution, encode
+from skhpo.strategies.sampler import Sampled, study_entries
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
@@ -25,6 +26,8 @@ EVERY_KIND = {
     "shape": [(8,), [4, 4], len, np.float32(0.5)],
     "flag": Bool(),
     "fixed": [3],
+    "gamma": ["scale", Real(0.1, 1), 0],
+    "degree": When([None, Int(1, 9, resolution=2)], flag=True),
 }
 FINITE = {"a": [1, 10, 100], "b": ["x", (1, 2)], "c": Real(0, 0.3, step=0.1)}
 LEARNERS = [samplers.TPESampler, samplers.CmaEsSampler]
@@ -50,7 +53,7 @@ def test_a_sampler_is_silent_reproducible_and_left_unchanged(make, drive, capfd,
         for own, seed in [(sampler, 0), (sampler, 1), (sampler, 0), (make(), 0)]
     )
     assert first == again == fresh != other
-    assert all(p[name] in axis for p in first for name, axis in lattice.grids[0].items())
+    assert all(lattice.locate(params) is not None for params in first)
     assert {p["coarse"] for p in first} <= {0, 0.5, 1}
     assert logging.getLogger("optuna").level == verbosity
     assert capfd.readouterr() == ("", "")
@@ -119,10 +122,35 @@ def test_every_value_survives_sqlite_under_its_own_readable_label(tmp_path):
     storage = f"sqlite:///{tmp_path}/study.db"
     study = optuna.create_study(storage=storage, study_name="kinds")
     grid = Lattice(EVERY_KIND, max_resolution=2).grids[0]
-    rows = [{n: encode(a, a.values[i % len(a)]) for n, a in grid.items()} for i in range(5)]
-    distributions = {name: distribution(axis) for name, axis in grid.items()}
-    for row in rows:
-        study.add_trial(optuna.trial.create_trial(params=row, distributions=distributions, value=0))
+    columns = [
+        study_entries(n, a, [a.values[i % len(a)] for i in range(6)]) for n, a in grid.items()
+    ]
+    rows = []
+    for entries in zip(*columns, strict=True):
+        rows.append({name: value for name, _, value in entries})
+        own = {name: distribution for name, distribution, _ in entries}
+        study.add_trial(optuna.trial.create_trial(params=rows[-1], distributions=own, value=0))
     assert params_of(optuna.load_study(storage=storage, study_name="kinds").trials) == rows
     assert [row["shape"] for row in rows[:4]] == [0.5, "(8,)", "[4, 4]", "len"]
     assert len({row["share"] for row in rows}) == 4
+
+
+def test_a_sampler_learns_from_given_settings_and_reaches_every_branch(drive):
+    space = {"C": [1, 10], "gamma": When(["scale", Real(0.1, 1)], C=10), "tol": Real(0, 1)}
+    lattice = Lattice(space)
+    given = [lattice.candidate_for({"C": C}, {"gamma": "auto", "tol": None}) for C in (2, 10)]
+    strategy = First(given, Sampled(lattice, samplers.TPESampler(), 0))
+    found = params_of(drive(strategy, lambda C, **_: C, 20))
+    assert found[:2] == [{"C": 2, "tol": None}, {"C": 10, "gamma": "auto", "tol": None}]
+    assert {type(params.get("gamma")) for params in found[2:]} == {str, float, type(None)}
+    assert all(("gamma" in params) == (params["C"] == 10) for params in found)
+
+
+def test_a_study_holds_choices_beside_a_range_and_values_between_listed_ones():
+    grid = Lattice({"gamma": ["scale", Real(0.1, 1)], "C": [1, 10]}).grids[0]
+    gammas = study_entries("gamma", grid["gamma"], [0.1234567, "scale", "auto", 5.0])
+    entries = gammas + study_entries("C", grid["C"], [10, 3.7])
+    assert [value for _, _, value in entries] == [0.1234567, "scale", "auto", 5.0, 10, 3.7]
+    assert [name for name, _, _ in gammas] == ["gamma", *["gamma (choice)"] * 3]
+    for name, own, value in entries:
+        optuna.trial.create_trial(params={name: value}, distributions={name: own}, value=0)

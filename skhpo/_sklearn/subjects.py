@@ -5,15 +5,18 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import zlib
 from collections.abc import Callable
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import sklearn
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
 
-from skhpo._sklearn.internals import PassthroughScorer
+from skhpo._sklearn.internals import PassthroughScorer, count_rows
 from skhpo.fingerprint import readers
 from skhpo.history.subject import Subject
 from skhpo.history.values import SCALARS
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from skhpo._sklearn.evaluation import Problem
 
 _COSMETIC_SETTINGS = ("display", "print_changed_only")
+_OUTPUT_METHODS = ("decision_function", "predict_proba", "predict")
+_MOST_ROWS_TO_SAMPLE = 64
 
 # It holds the user's estimator, which may be fitted, and yet only calls each candidate's `score`.
 readers[PassthroughScorer] = lambda scorer: [type(scorer)]
@@ -56,6 +61,24 @@ def problem_subject(problem: Problem) -> Subject:
         defaults={name: value for name, value in settings.items() if type(value) in SCALARS},
         needs_train_scores=problem.return_train_score,
     )
+
+
+def output_checksum(fitted: Any, X: Any) -> float | None:
+    """Give a weighted sum of the outputs for some rows, or `None` if the model gives none.
+
+    It moves with changes that leave a coarse score such as accuracy the same, and unlike a
+    digest it hardly moves with rounding.
+    """
+    try:
+        n_rows = count_rows(X)
+        rows = np.linspace(0, n_rows - 1, min(n_rows, _MOST_ROWS_TO_SAMPLE)).astype(int)
+        method = next(name for name in _OUTPUT_METHODS if hasattr(fitted, name))
+        outputs = np.ravel(getattr(fitted, method)(_safe_indexing(X, rows)))
+        if outputs.dtype.kind not in "biuf":
+            outputs = np.array([zlib.crc32(str(label).encode()) for label in outputs])
+        return float(np.nan_to_num(outputs) @ (2 + np.sin(np.arange(len(outputs)))))
+    except Exception:  # the scorer may need none of these methods, so they need not work
+        return None
 
 
 def function_subject(func: Callable[..., Any] | None, sign: int, is_called: bool) -> Subject:

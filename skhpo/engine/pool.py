@@ -47,6 +47,13 @@ def open_pool(evaluator: Evaluator, n_jobs: int | None) -> Iterator[Pool]:
     pool.close(abort=False)
 
 
+@contextmanager
+def on_driver() -> Iterator[None]:
+    """Keep what the search itself computes off the user's back end, which is for the fits."""
+    with joblib.parallel_config(backend="sequential"):
+        yield
+
+
 def _dask_client() -> Any:
     return getattr(get_active_backend()[0], "client", None)
 

@@ -16,11 +16,12 @@ MOST_ANCHORS = 12
 
 _FADING = 2.5  # times the width: the halvings of the prior's share with each of its trials
 _NARROWEST, _WIDEST = 0.03, 0.5
+_OPENINGS_WIDTH = 0.2
 _DRAWS = 40
 
 
 class Belief(NamedTuple):
-    """Where good settings are expected. Both kinds of warm start come down to this."""
+    """Where good settings are expected. Warm starts and built-in openings come down to this."""
 
     anchors: Sequence[Node] = ()
     """The settings to try first, in order."""
@@ -48,16 +49,18 @@ class Prior(Strategy):
         self._untried = deque(belief.anchors)
         self._rng = np.random.default_rng(seed)
         self._credit = float(belief.n_trusted)
-        # An early trial of the inner strategy shows up a wrong prior before it has cost much.
-        # Where that trial is the user's own settings, it stays the first.
-        self._asks_until_check = 0 if isinstance(inner, First) else belief.n_trusted
+        # The user's own settings stay first. Without any, an early trial of the inner strategy
+        # shows up a wrong prior before it has cost much.
+        n_given = len(inner.candidates) if isinstance(inner, First) else 0
+        self._inner_turns = range(n_given) or [belief.n_trusted]
+        self._n_asked = 0
         self._own: set[Node] = set()
         self._leader: Trial | None = None
         self._best_own: Trial | None = None
 
     def ask(self) -> Candidate | None:
-        self._asks_until_check -= 1
-        if self._asks_until_check == -1:
+        self._n_asked += 1
+        if self._n_asked - 1 in self._inner_turns:
             return self._inner.ask()
         self._credit += self.share
         if self._credit >= 1 and (candidate := self._propose()) is not None:
@@ -119,6 +122,13 @@ class Prior(Strategy):
                 index = int(self._rng.integers(len(axis)))
             indices.append(int(index))
         return Node(node.grid, tuple(indices))
+
+
+def with_openings(openings: Sequence[Node], strategy: Strategy, seed: int) -> Strategy:
+    """Put a family's built-in openings before `strategy`. A warm start goes before the result."""
+    if not openings:
+        return strategy
+    return Prior(Belief(openings, _OPENINGS_WIDTH, len(openings)), strategy, seed)
 
 
 def _doubt(winner: Trial, loser: Trial) -> float:

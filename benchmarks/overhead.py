@@ -14,6 +14,7 @@ BOTH = ["skhpo", "gridsearch"]
 CONTENDERS = {
     "tfidf": [*BOTH, "gridsearch-memory"],
     "pca": [*BOTH, "gridsearch-memory"],
+    "long": ["gridsearch", "skhpo", "skhpo-history"],
     "tiny": BOTH,
     "tiny-2-jobs": BOTH,
     "workers": ["skhpo-2-jobs", "skhpo", "gridsearch-2-jobs"],
@@ -28,9 +29,10 @@ def problem(case):
     from sklearn import datasets as bundled
     from sklearn.decomposition import PCA
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import RidgeClassifier
+    from sklearn.linear_model import Ridge, RidgeClassifier
     from sklearn.naive_bayes import ComplementNB
     from sklearn.pipeline import Pipeline
+    from sklearn.preprocessing import StandardScaler
     from sklearn.svm import SVC
     from sklearn.tree import DecisionTreeClassifier
 
@@ -43,6 +45,11 @@ def problem(case):
         X, y = datasets.load("mnist5k")
         steps = [("pca", PCA(60, random_state=0)), ("model", RidgeClassifier())]
         return Pipeline(steps), {"model__alpha": np.logspace(-1, 4, 10)}, X.reshape(len(X), -1), y
+    if case == "long":
+        rng = np.random.default_rng(0)
+        X = rng.normal(size=(2_000_000, 20))
+        steps = [("scale", StandardScaler()), ("model", Ridge())]
+        return Pipeline(steps), {"model__alpha": [0.1, 1, 10]}, X, X @ rng.normal(size=20)
     if case == "workers":
         X, y = datasets.load("letter")
         grid = {"C": [1, 3, 10, 30], "gamma": [0.01, 0.02, 0.04]}
@@ -81,6 +88,8 @@ def compare_searches(case, contender):
     with tempfile.TemporaryDirectory() as folder:
         if contender.endswith("memory"):
             estimator.set_params(memory=folder)
+        if contender.endswith("history"):
+            options["history"] = f"{folder}/runs.joblib"
         if contender.startswith("skhpo"):
             search = ProgressiveGridSearchCV(estimator, grid, stop=None, **options)
         else:

@@ -58,6 +58,8 @@ class FoldResult:
     """Whether `error` came from the scorer, after a good fit."""
     reused: bool = False
     """Whether it was read from a history instead of being run."""
+    shared: bool = False
+    """Whether it came from a fit that another result already accounts for."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The files that the fit read or wrote, where a history follows them."""
     cut: bool = False
@@ -72,6 +74,11 @@ class FoldResult:
     @property
     def failed(self) -> bool:
         return self.error is not None or math.isnan(self.score)
+
+    @property
+    def unscored(self) -> bool:
+        """Whether the fit worked, but the scorer raised or gave NaN."""
+        return self.scoring_failed or (self.error is None and math.isnan(self.score))
 
 
 @dataclass(frozen=True)

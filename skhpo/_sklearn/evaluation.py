@@ -93,8 +93,6 @@ class CrossValidation(Evaluator):
     hooks: Hooks | None = None
     observers: Sequence[Observer] = ()
     """What follows the search from the driver on behalf of this evaluator."""
-    needs_scores = False
-    """Whether a scorer that always fails ends the search. `GridSearchCV` only warns."""
 
     def __init__(self, problem: Problem, lattice: Lattice) -> None:
         self.problem = problem
@@ -122,19 +120,27 @@ class CrossValidation(Evaluator):
                 with self._task(estimator, X, y, train, task_id):
                     fit(estimator, X, y, fit_params)
             else:
-                started -= shortcut.fit(fold, lambda: problem.take(estimator, train))
+                started -= shortcut.fit(
+                    fold, lambda: problem.take(estimator, train), not self.is_drop_in
+                )
         except Exception:
             if problem.error_score == "raise":
                 raise
             return FoldResult(math.nan, time.perf_counter() - started, error=traceback.format_exc())
         fit_time = time.perf_counter() - started
+        # With several metrics a pipeline transforms the rows more than once.
+        skips_steps = (
+            shortcut is not None
+            and _only_predicts(problem.scorer)
+            and (shortcut.is_proven or not self.has_several_metrics)
+        )
 
         def scores(rows: np.ndarray, side: str) -> tuple[dict[str, float], dict[str, str]]:
             def take() -> tuple[Any, Any]:
                 return problem.take(estimator, rows, train)
 
             def view() -> tuple[Any, Any, Any]:
-                if shortcut is not None and _only_predicts(problem.scorer):
+                if shortcut is not None and skips_steps:
                     return shortcut.rest, *shortcut.transformed(side, take)
                 return estimator, *take()
 
@@ -143,6 +149,8 @@ class CrossValidation(Evaluator):
         test_scores, errors = scores(test, "test")
         score_time = time.perf_counter() - started - fit_time
         train_scores = scores(train, "train")[0] if problem.return_train_score else {}
+        if shortcut is not None:
+            shortcut.share(was_exposed=not skips_steps)
         guide = problem.guide if problem.guide in test_scores else next(iter(test_scores))
         result = FoldResult(
             math.nan if guide in errors else test_scores[guide],

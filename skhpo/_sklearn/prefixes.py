@@ -1,31 +1,37 @@
-"""Fit the steps that open a pipeline once per fold, for all candidates that share them."""
+"""Fit the steps that open a pipeline once per fold, for all candidates that share them.
+
+Fitted steps are never copied: they are shared once a whole fit has shown that using them leaves
+them unchanged. Their rows are handed out only as copies, since later steps may write to them.
+"""
 
 from __future__ import annotations
 
-import copy
-import io
-import math
 import pickle
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import psutil
 import sklearn
 from sklearn.pipeline import Pipeline
 
 from skhpo._sklearn.internals import fit_transform_one, has_callbacks, step_params
+from skhpo._sklearn.snapshots import Contents, Snapshot, state_of
 from skhpo.strategies.lattice import Params
 
 Rows = tuple[Any, Any]
+Key = tuple[int, bytes]
+"""The number of steps, and their settings."""
 
 _USUAL_TRANSFORM_INPUT = Pipeline([]).transform_input
 _MEMORY_SHARE = 0.25  # of one core's share of the machine, as each worker has its own cache
+# Rows are kept if they are few, or slow to make. Scaling makes hundreds of megabytes a second.
+_FEW_BYTES, _MOST_BYTES_PER_SECOND = 4e6, 20e6
 
 
 @dataclass
@@ -33,10 +39,16 @@ class _Prefix:
     """The first steps of a pipeline, fitted on one fold, and what they made of its rows."""
 
     steps: list[tuple[str, Any]]
-    fitted_rows: Rows
+    digest: bytes
+    fitted_rows: Snapshot
     seconds: float
-    scored_rows: dict[str, Rows] = field(default_factory=dict)
-    n_bytes: int = 0
+    n_bytes: int
+    scored_rows: dict[str, Snapshot] = field(default_factory=dict)
+
+    def is_unchanged(self) -> bool:
+        with suppress(Exception):
+            return state_of(self.steps).digest() == self.digest
+        return False
 
 
 class PrefixCache:
@@ -45,7 +57,9 @@ class PrefixCache:
     def __init__(self, searched: Collection[str]) -> None:
         self.searched = searched
         self.limit = _MEMORY_SHARE * psutil.virtual_memory().total / (psutil.cpu_count() or 1)
-        self._prefixes: OrderedDict[Hashable, _Prefix] = OrderedDict()
+        self.refused: set[Key] = set()
+        """The prefixes that cannot be shared, or are not worth their memory."""
+        self._prefixes: OrderedDict[Hashable, tuple[_Prefix, int]] = OrderedDict()
         self._n_bytes = 0
         self._lock = threading.Lock()
 
@@ -69,38 +83,35 @@ class PrefixCache:
             return None
         try:
             keys = [(end, _settings(params, names[:end])) for end in ends]
-        except (pickle.PicklingError, TypeError, AttributeError):
+        except Exception:  # whatever a value raises when it is pickled
             return None
-        return Shortcut(self, estimator, keys, fit_params)
+        keys = [key for key in keys if key not in self.refused]
+        return Shortcut(self, estimator, keys, fit_params) if keys else None
 
     def get(self, key: Hashable) -> _Prefix | None:
         with self._lock:
-            if key in self._prefixes:
-                self._prefixes.move_to_end(key)
-            return self._prefixes.get(key)
+            if key not in self._prefixes:
+                return None
+            self._prefixes.move_to_end(key)
+            return self._prefixes[key][0]
 
-    def keep(self, key: Hashable, prefix: _Prefix, n_bytes: float) -> None:
-        """Add `prefix`, or note that it has grown by `n_bytes`."""
+    def keep(self, key: Hashable, prefix: _Prefix | None) -> None:
+        """Add `prefix`, or note that it has grown. `None` drops it."""
         with self._lock:
-            if (old := self._prefixes.pop(key, None)) is not None:
-                self._n_bytes -= old.n_bytes
-            if prefix.n_bytes + n_bytes > self.limit:
-                return
-            prefix.n_bytes += int(n_bytes)
-            self._prefixes[key] = prefix
-            self._n_bytes += prefix.n_bytes
+            self._n_bytes -= self._prefixes.pop(key, (None, 0))[1]
+            if prefix is not None:
+                n_bytes = prefix.n_bytes + sum(s.n_bytes for s in [*prefix.scored_rows.values()])
+                self._prefixes[key] = prefix, n_bytes
+                self._n_bytes += n_bytes
             while self._n_bytes > self.limit:
-                self._n_bytes -= self._prefixes.popitem(last=False)[1].n_bytes
+                self._n_bytes -= self._prefixes.popitem(last=False)[1][1]
 
 
 class Shortcut:
-    """One fit of one pipeline that starts from the longest prefix in the cache.
-
-    Kept rows are only ever handed out as copies, since steps may write to their input.
-    """
+    """One fit of one pipeline that starts from the longest prefix in the cache."""
 
     def __init__(
-        self, cache: PrefixCache, pipeline: Pipeline, keys: list[tuple[int, bytes]], params: Params
+        self, cache: PrefixCache, pipeline: Pipeline, keys: list[Key], params: Params
     ) -> None:
         self._cache = cache
         self._pipeline = pipeline
@@ -108,25 +119,41 @@ class Shortcut:
         self._params = params
         self._end = keys[-1][0]
         self.rest = pipeline[self._end :]
-        self._kept: tuple[Hashable, _Prefix] | None = None
+        self.is_proven = False
+        """Whether the steps before `rest` are known to transform alike each time."""
+        self._used: dict[Key, _Prefix] = {}
+        self._has_run_steps = False
+        self._fold, self._may_draw = 0, True
 
-    def fit(self, fold: int, take: Callable[[], Rows]) -> float:
-        """Fit the pipeline on `take()`, and give the seconds of fitting that were saved."""
+    def fit(self, fold: int, take: Callable[[], Rows], may_draw: bool) -> float:
+        """Fit the pipeline on `take()`, and give the seconds of fitting that were saved.
+
+        `may_draw` says whether steps that draw from NumPy's global generator may be shared.
+        """
+        self._fold, self._may_draw = fold, may_draw
         steps = self._pipeline.steps = list(self._pipeline.steps)
         routed = step_params(self._pipeline, self._params)
-        hits = (self._cache.get((fold, key)) for key in reversed(self._keys))
-        prefix = next(filter(None, hits), None)
-        done, saved = (len(prefix.steps), prefix.seconds) if prefix else (0, 0.0)
-        steps[:done] = prefix.steps if prefix else []
-        X, y = copy.deepcopy(prefix.fitted_rows) if prefix else take()
-        started = time.perf_counter() - saved
+        done, saved, prefix = 0, 0.0, None
+        for key in reversed(self._keys):
+            if prefix := self._cache.get((fold, key)):
+                done, saved, self._used[key] = key[0], prefix.seconds, prefix
+                steps[:done] = prefix.steps
+                break
+        self.is_proven = done == self._end
+        X, y = prefix.fitted_rows.load() if prefix else take()
+        seconds, draws = saved, _global_draws()
         for key in (key for key in self._keys if key[0] > done):
+            started = time.perf_counter(), time.process_time()
             for name, step in steps[done : key[0]]:
                 if step is not None and step != "passthrough":
                     X, _ = fit_transform_one(step, X, y, None, params=routed[name])
-            done, seconds = key[0], time.perf_counter() - started
-            prefix = self._keep((fold, key), _Prefix(steps[:done], (X, y), seconds))
-        self._kept = ((fold, self._keys[-1]), prefix) if prefix else None
+            # Neither a busy machine nor many threads should make a step look slow.
+            seconds += min(time.perf_counter() - started[0], time.process_time() - started[1])
+            done, is_shareable = key[0], may_draw or _global_draws() == draws
+            if is_shareable and (prefix := self._freeze(steps[:done], (X, y), seconds)):
+                self._used[key] = prefix
+            else:
+                self._cache.refused.add(key)
         later = {name for name, _ in self.rest.steps}
         params = {k: v for k, v in self._params.items() if k.partition("__")[0] in later}
         self.rest.fit(X, y, **params)
@@ -134,41 +161,44 @@ class Shortcut:
 
     def transformed(self, side: str, take: Callable[[], Rows]) -> Rows:
         """Give the rows of `take()` as `rest` receives them."""
-        if self._kept and side in self._kept[1].scored_rows:
-            return copy.deepcopy(self._kept[1].scored_rows[side])
-        X, y = take()
+        prefix = self._used.get(self._keys[-1])
+        if prefix and side in prefix.scored_rows:
+            return prefix.scored_rows[side].load()
+        (X, y), draws, self._has_run_steps = take(), _global_draws(), True
         for _, step in self._pipeline.steps[: self._end]:
             if step is not None and step != "passthrough":
                 X = step.transform(X)
-        if self._kept and (n_bytes := _weigh((X, y))[0]) < self._cache.limit:
-            self._kept[1].scored_rows[side] = copy.deepcopy((X, y))
-            self._cache.keep(*self._kept, n_bytes)
+        if prefix and (self._may_draw or _global_draws() == draws):
+            with suppress(Exception):
+                prefix.scored_rows[side] = Snapshot(Contents((X, y)))
         return X, y
 
-    def _keep(self, key: Hashable, prefix: _Prefix) -> _Prefix | None:
-        (in_rows, rows), (in_steps, held) = _weigh(prefix.fitted_rows), _weigh(prefix.steps)
-        n_bytes = in_rows + in_steps
-        # A step that holds the array that it returned would see what later steps write to it.
-        if n_bytes > self._cache.limit or any(
-            np.may_share_memory(a, b) for a in rows for b in held
-        ):
-            return None
-        prefix.steps, prefix.fitted_rows = copy.deepcopy((prefix.steps, prefix.fitted_rows))
-        self._cache.keep(key, prefix, n_bytes)
-        return prefix
+    def share(self, was_exposed: bool) -> None:
+        """Offer the steps to later fits. `was_exposed` says whether the scorer had them."""
+        if was_exposed or self._has_run_steps:
+            for key, prefix in self._used.items():
+                if not (is_unchanged := prefix.is_unchanged()):
+                    self._cache.refused.add(key)
+                self._cache.keep((self._fold, key), prefix if is_unchanged else None)
+
+    def _freeze(self, steps: list[tuple[str, Any]], rows: Rows, seconds: float) -> _Prefix | None:
+        with suppress(Exception):  # whatever steps or rows raise when they are pickled
+            most = min(self._cache.limit, max(_FEW_BYTES, _MOST_BYTES_PER_SECOND * seconds))
+            if getattr(rows[0], "nbytes", 0) > most:
+                return None
+            contents, state = Contents(rows), state_of(steps)
+            n_bytes = contents.n_bytes + state.n_bytes
+            # A step that holds what it returned would see what later steps write to it.
+            if n_bytes <= most and not contents.overlaps(state):
+                return _Prefix(steps, state.digest(), Snapshot(contents), seconds, n_bytes)
+        return None
 
 
 def _settings(params: Params, steps: list[str]) -> bytes:
     return pickle.dumps([item for item in params.items() if item[0].partition("__")[0] in steps])
 
 
-def _weigh(obj: Any) -> tuple[float, list[np.ndarray]]:
-    """Give the bytes that `obj` holds, infinite if it can't be copied, and its arrays' memory."""
-    buffers: list[pickle.PickleBuffer] = []
-    stream = io.BytesIO()
-    try:
-        cloudpickle.dump(obj, stream, protocol=5, buffer_callback=buffers.append)
-    except (pickle.PicklingError, TypeError):
-        return math.inf, []
-    arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
-    return stream.tell() + sum(array.nbytes for array in arrays), arrays
+def _global_draws() -> tuple[bytes, int]:
+    """Give what changes with each draw from NumPy's global generator."""
+    state: Any = np.random.get_state()
+    return state[1].tobytes(), state[2]

@@ -28,6 +28,10 @@ class Evaluator(ABC):
     n_folds: int = 1
     metric: Metric = Metric()
     has_several_metrics: bool = False
+    needs_scores: bool = False
+    """Whether a scorer that always fails is an error even where `GridSearchCV` only warns."""
+    is_drop_in: bool = False
+    """Set when scores must be `GridSearchCV`'s even for steps that use NumPy's global seed."""
     reports_progress: bool = False
     """Whether a fit follows `Job.pace`, and so can be given up between steps."""
     overlap: int = 1
@@ -70,6 +74,8 @@ class Job:
     deadline: float = math.inf
     """In seconds since the epoch, which workers share."""
     pace: Pace | None = None
+    needs_score: bool = False
+    """Whether to end at a fold that cannot be scored."""
 
     def run(self, evaluator: Evaluator) -> Folds:
         done: Folds = {}
@@ -80,9 +86,14 @@ class Job:
                 done[fold] = self.stored.get(fold) or self._fit(evaluator, fold)
             except OutOfTime:
                 break
-            if is_beaten(self.race, {**self.earlier, **done}):
+            if self.is_decided({**self.earlier, **done}):
                 break
         return done
+
+    def is_decided(self, folds: Mapping[int, FoldResult]) -> bool:
+        """Say whether a candidate with these results need not run its other folds."""
+        is_unscored = self.needs_score and any(result.unscored for result in folds.values())
+        return is_unscored or is_beaten(self.race, folds)
 
     def _fit(self, evaluator: Evaluator, fold: int) -> FoldResult:
         fit = partial(evaluator.evaluate, self, fold)

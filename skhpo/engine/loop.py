@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from skhpo.engine.job import Evaluator, Folds, Job, is_beaten
 from skhpo.engine.pool import Pool
 from skhpo.engine.schedule import Schedule
+from skhpo.engine.scorer_check import ScorerCheck
 from skhpo.engine.state import SearchState
-from skhpo.trial import Candidate
+from skhpo.trial import Candidate, Trial
 
 
 @dataclass
@@ -20,6 +21,9 @@ class _Running:
     number: int
     candidate: Candidate
     stored: Folds
+    in_full: bool = False
+    """Whether it runs every fold whatever its scores."""
+    revises: Trial | None = None
     done: Folds = field(default_factory=dict)
     jobs_out: int = 0
     cut_short: bool = False
@@ -28,8 +32,8 @@ class _Running:
 class Loop:
     """Keeps a fixed number of jobs out, and takes their results in the order of dispatch.
 
-    That order is what makes a parallel search reproducible. A `score_blind` search, which no
-    result can steer, takes them as they come.
+    That order is what makes a parallel search reproducible. A search that no
+    result can steer takes them as they come.
     """
 
     def __init__(
@@ -38,18 +42,35 @@ class Loop:
         evaluator: Evaluator,
         pool: Pool,
         schedule: Schedule,
-        score_blind: bool,
     ) -> None:
         self._state = state
         self._evaluator = evaluator
         self._pool = pool
         self._schedule = schedule
-        self._score_blind = score_blind
+        self._score_blind = state.visits_all and not state.racing
+        self._check = ScorerCheck(state.strategy, state.options.seed, not state.options.sampler)
+        # `GridSearchCV` only warns of a scorer that always fails.
+        self._check.is_open = state.leader is None and (
+            evaluator.needs_scores or not self._score_blind
+        )
         self._running: dict[int, _Running] = {}
         self._waiting: deque[Job] = deque()
         self._out: dict[Job, Folds | None] = {}
 
     def run(self) -> None:
+        self._work()
+        self._check.conclude()
+
+    def finish(self, trial: Trial) -> None:
+        """Run the folds that a raced-out trial lacks."""
+        candidate = Candidate(trial.node, trial.params)
+        done = {fold: result for fold, result in trial.folds.items() if not result.cut}
+        stored = self._state.recall(candidate)
+        self._running[trial.number] = _Running(trial.number, candidate, stored, True, trial, done)
+        self._deal(self._running[trial.number])
+        self._work()
+
+    def _work(self) -> None:
         try:
             while self._dispatch():
                 job = self._next_to_take()
@@ -73,28 +94,42 @@ class Loop:
 
     def _start(self) -> bool:
         number = self._state.n_asked
-        candidate = self._state.ask()
+        candidate = self._state.ask(self._check.probe)
         if candidate is not None:
-            self._running[number] = _Running(number, candidate, self._state.recall(candidate))
+            in_full = any(candidate is given for given in self._state.first)
+            stored = self._state.recall(candidate)
+            self._running[number] = _Running(number, candidate, stored, in_full)
             self._deal(self._running[number])
         return candidate is not None
 
     def _deal(self, running: _Running) -> None:
-        state, race = self._state, self._state.race()
-        order = range(state.n_folds) if race is None else race.order
+        state, check = self._state, self._check
+        race, pace = (None, None) if running.in_full else (state.race(), state.pace())
+        order = list(range(state.n_folds) if race is None else race.order)
+        if check.is_open:
+            order.sort(key=lambda fold: fold != check.hardest_fold)
         # The first trial runs in full whatever the time: races and the winner both need one.
-        is_first = running.number == 0
+        is_first = running.number == 0 or running.revises is not None
         groups = self._schedule.deal(
             [fold for fold in order if fold not in running.done],
             n_done=len(running.done),
-            racing=bool(state.racing) and not is_first,
+            racing=bool(state.racing) and not (is_first or running.in_full),
             trials_left=0 if state.stop_reason else state.most_trials - state.n_asked,
         )
         running.jobs_out = len(groups)
         known = dict(running.done), running.stored
-        deadline, pace = math.inf if is_first else state.deadline, state.pace()
+        deadline = math.inf if is_first else state.deadline
         self._waiting.extend(
-            Job(running.number, running.candidate, folds, *known, race, deadline, pace)
+            Job(
+                running.number,
+                running.candidate,
+                folds,
+                *known,
+                race,
+                deadline,
+                pace,
+                check.is_open,
+            )
             for folds in groups
         )
 
@@ -115,18 +150,20 @@ class Loop:
         running = self._running[job.number]
         running.done.update(folds)
         running.jobs_out -= 1
-        if len(folds) < len(job.folds) and not is_beaten(job.race, {**job.earlier, **folds}):
+        if len(folds) < len(job.folds) and not job.is_decided({**job.earlier, **folds}):
             running.cut_short = True
         if running.jobs_out:
             return
-        races = job.race, self._state.race()
-        if len(running.done) == self._state.n_folds or any(
-            is_beaten(race, running.done) for race in races
-        ):
-            self._state.tell(running.number, running.candidate, running.done)
+        state, done = self._state, running.done
+        race = None if running.in_full else state.race()
+        if len(done) == state.n_folds or job.is_decided(done) or is_beaten(race, done):
+            if running.revises is not None:
+                state.revise(running.revises, done)
+            else:
+                self._check.tell(state.tell(running.number, running.candidate, done))
         elif running.cut_short:
             # Neither complete nor beaten, so its partial mean would only mislead.
-            self._state.stop_reason = "timeout"
+            state.stop_reason = "timeout"
         else:
             self._deal(running)
             return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -13,10 +13,12 @@ from sklearn.utils import check_random_state
 from skhpo.history.history import History
 from skhpo.history.subject import Lineage, lineage_of
 from skhpo.stop import Rule
-from skhpo.trial import Candidate, Trial
+from skhpo.trial import Candidate, FoldResult, Trial
 
 if TYPE_CHECKING:
     import optuna
+
+Guide = Callable[[Mapping[int, FoldResult]], Mapping[int, FoldResult]]
 
 _NAMED_ALIKE = ("strategy", "sampler", "racing", "n_jobs", "pre_dispatch", "verbose", "warm_start")
 
@@ -63,7 +65,13 @@ class SearchOptions:
     is_drop_in: bool = False
     """Whether a search that will visit every node must do so as `GridSearchCV` does."""
     first: Sequence[Candidate] = ()
-    """Candidates to evaluate before the strategy proposes any."""
+    """Candidates to evaluate before the strategy proposes any, as given and on every fold."""
+    own: Candidate | None = None
+    """The estimator's own settings, which open a guided search that has no `first`."""
+    guide: Guide | None = None
+    """Gives a trial's results with the scores that should steer the search. It is idempotent."""
+    picks_count: bool = True
+    """Whether a guided trial may stand for the best of its sub-models."""
     earlier: Sequence[Trial] = ()
     """The trials of an earlier run that this one continues."""
 

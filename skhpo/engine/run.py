@@ -23,7 +23,7 @@ from skhpo.strategies.lattice import Lattice
 from skhpo.strategies.rows import Rows
 from skhpo.strategies.sampler import Sampled
 from skhpo.strategies.uniform import Uniform
-from skhpo.trial import Metric
+from skhpo.trial import Metric, Trial
 
 SMALL_GRID = 32
 MAX_FULL_GRID = 10_000_000
@@ -36,8 +36,12 @@ def run(
     options: SearchOptions,
     keep: Callable[[Outcome], None] = lambda outcome: None,
     observers: Sequence[Observer] = (),
+    choose: Callable[[Outcome], Trial] | None = None,
 ) -> Outcome:
-    """Search. `keep` gets the finished trials however it ends, Ctrl-C included."""
+    """Search. `keep` gets the finished trials however it ends, Ctrl-C included.
+
+    If `choose` picks a raced-out trial at the end, that runs its other folds and it is asked again.
+    """
     state = start(evaluator, lattice, options)
     state.observers += [*observers, *progress(state, options.verbose)]
     try:
@@ -46,7 +50,12 @@ def run(
         with open_pool(evaluator, options.n_jobs) as pool:
             keep_together = evaluator.costly_start and not pool.shares_memory
             schedule = Schedule.plan(pool.workers, options.pre_dispatch, keep_together)
-            Loop(state, evaluator, pool, schedule, state.visits_all and not state.racing).run()
+            loop = Loop(state, evaluator, pool, schedule)
+            loop.run()
+            while choose and any(trial.status == "raced_out" for trial in state.trials):
+                if (chosen := choose(Outcome.of(state))).status != "raced_out":
+                    break
+                loop.finish(chosen)
     except KeyboardInterrupt:
         state.stop_reason = "interrupted"
         raise
@@ -66,20 +75,31 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
     _check_targets(budget, evaluator.metric)
     if options.is_drop_in and budget.converges and _is_small(lattice):
         budget = replace(budget, stop=None)
-    visits_all = options.is_drop_in and budget.covers(lattice.size)
+    n_extra = First(options.first, Rows(lattice)).n_extra
+    visits_all = options.is_drop_in and budget.covers(lattice.size + n_extra)
     racing = options.racing
-    if racing == "auto" and (visits_all or evaluator.has_several_metrics):
+    is_unguided = evaluator.has_several_metrics and options.guide is None
+    if racing == "auto" and (visits_all or is_unguided):
         racing = False
+    evaluator.is_drop_in = visits_all
+    strategy = _strategy(lattice, options, in_row_order=visits_all and not racing)
+    given = options.first
+    if not (given or visits_all) and options.own is not None and isinstance(strategy, Guided):
+        given = [options.own]
+    opening = First(given, strategy)
     # A history holds only whole fits, so a trial that was cut could not be resumed from it.
     may_cut = evaluator.reports_progress and evaluator.n_folds == 1 and options.history is None
     state = SearchState(
-        _strategy(lattice, options, in_row_order=visits_all and not racing),
+        opening if given else strategy,
         budget,
         n_folds=evaluator.n_folds,
         racing=racing,
         metric=evaluator.metric,
         visits_all=visits_all,
         paces=bool(racing) and may_cut,
+        options=options,
+        first=opening.candidates,
+        n_extra=opening.n_extra,
     )
     for trial in options.earlier:
         state.replay(trial)
@@ -88,18 +108,13 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
 
 
 def _strategy(lattice: Lattice, options: SearchOptions, in_row_order: bool) -> Strategy:
-    strategy: Strategy
     if options.sampler is not None:
         if options.budget.converges:
             raise ValueError("An Optuna sampler never converges. Set n_trials, timeout or a rule.")
-        strategy = Sampled(lattice, options.sampler, options.seed)
-    elif options.strategy == "uniform":
-        strategy = Uniform(lattice, options.seed)
-    else:
-        strategy = Rows(lattice) if in_row_order else Guided(lattice, options.seed)
-    for candidate in reversed(options.first):
-        strategy = First(candidate, strategy)
-    return strategy
+        return Sampled(lattice, options.sampler, options.seed)
+    if options.strategy == "uniform":
+        return Uniform(lattice, options.seed)
+    return Rows(lattice) if in_row_order else Guided(lattice, options.seed)
 
 
 def _check_targets(budget: Budget, metric: Metric) -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from skhpo.engine.options import Budget
+from skhpo.engine.options import Budget, SearchOptions
 from skhpo.engine.ranking import standing
 from skhpo.strategies.base import Strategy
 from skhpo.strategies.pacing import Pace, set_pace
@@ -52,7 +52,13 @@ class SearchState:
         metric: Metric = Metric(),  # noqa: B008
         visits_all: bool = False,
         paces: bool = False,
+        options: SearchOptions | None = None,
+        first: Sequence[Candidate] = (),
+        n_extra: int = 0,
     ) -> None:
+        """`first` run as given and in full. `n_extra` of them lie between the nodes."""
+        self.options = options or SearchOptions()
+        self.first = first
         self.strategy = strategy
         self.budget = budget
         self.n_folds = n_folds
@@ -71,19 +77,22 @@ class SearchState:
         self.started = time.time()
         self.deadline = self.started + (math.inf if budget.timeout is None else budget.timeout)
         self._racer = Racer()
-        self._size = strategy.lattice.size
+        self._size = strategy.lattice.size + n_extra
 
     @property
     def most_trials(self) -> int:
         """The number of trials that the search cannot exceed."""
         return min(self._size, self.budget.n_trials or self._size)
 
-    def ask(self) -> Candidate | None:
-        """Give trial number `n_asked` its candidate, or `None` once the search is over."""
+    def ask(self, probe: Callable[[], Candidate | None] = lambda: None) -> Candidate | None:
+        """Give trial number `n_asked` its candidate, or `None` once the search is over.
+
+        `probe` may give one in the strategy's place.
+        """
         self.stop_reason = self.stop_reason or self._reason_to_stop()
         if self.stop_reason is not None:
             return None
-        candidate = self.strategy.ask()
+        candidate = (probe() if self.n_asked >= len(self.first) else None) or self.strategy.ask()
         if candidate is None:
             self.stop_reason = "exhausted"
         else:
@@ -101,27 +110,17 @@ class SearchState:
 
     def note(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
         """Count results that have just arrived."""
-        n_reused = sum(result.reused for result in folds.values())
-        self.n_reused += n_reused
-        self.n_fits += len(folds) - n_reused
+        self.n_reused += sum(result.reused for result in folds.values())
+        self.n_fits += sum(not (result.reused or result.shared) for result in folds.values())
         for observer in self.observers:
             observer.on_folds(number, candidate, folds)
 
     def tell(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> Trial:
         """Close a trial with all the results that it will have."""
-        n_whole = sum(not result.cut for result in folds.values())
-        status: Status = "complete" if n_whole == self.n_folds else "raced_out"
-        if any(result.failed for result in folds.values()):
-            status = "failed"
-        kept = {f: r if r.artifact is None else replace(r, artifact=None) for f, r in folds.items()}
-        sign = self.metric.sign if self.metric.targets_are_values else 1
-        trial = Trial(number, candidate.node, candidate.params, status, kept, sign)
-        self.trials.append(trial)
-        if status == "complete":
-            rivals = trial, self.leader or trial
-            self.leader = min(rivals, key=lambda t: standing(t, self.strategy.lattice))
+        trial = self._enter(number, candidate, folds)
         # A callable scorer shows only in its results that it has several metrics.
-        if self.racing == "auto" and any(result.test for result in folds.values()):
+        has_several = any(result.test for result in folds.values())
+        if self.racing == "auto" and has_several and self.options.guide is None:
             self.racing = False
         if self.racing:
             self._racer.tell(trial)
@@ -132,6 +131,13 @@ class SearchState:
         if self.stop_reason is None and callable(rule) and rule(self.trials):
             self.stop_reason = "stop_rule"
         return trial
+
+    def revise(self, trial: Trial, folds: Mapping[int, FoldResult]) -> None:
+        """Put a trial's results on every fold in its place, after the search."""
+        self.trials = [other for other in self.trials if other.number != trial.number]
+        trial = self._enter(trial.number, Candidate(trial.node, trial.params), folds)
+        for observer in self.observers:
+            observer.on_trial(trial, self.leader)
 
     def replay(self, trial: Trial) -> None:
         """Enter a trial of an earlier run as the next one."""
@@ -145,8 +151,24 @@ class SearchState:
         for observer in self.observers:
             observer.close()
 
+    def _enter(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> Trial:
+        if self.options.guide is not None:
+            folds = self.options.guide(folds)
+        n_whole = sum(not result.cut for result in folds.values())
+        status: Status = "complete" if n_whole == self.n_folds else "raced_out"
+        if any(result.failed for result in folds.values()):
+            status = "failed"
+        kept = {f: r if r.artifact is None else replace(r, artifact=None) for f, r in folds.items()}
+        sign = self.metric.sign if self.metric.targets_are_values else 1
+        trial = Trial(number, candidate.node, candidate.params, status, kept, sign)
+        self.trials.append(trial)
+        if status == "complete":
+            rivals = trial, self.leader or trial
+            self.leader = min(rivals, key=lambda t: standing(t, self.strategy.lattice))
+        return trial
+
     def _reason_to_stop(self) -> StopReason | None:
-        if self.n_asked >= self._size and len(self.strategy.visited) >= self._size:
+        if self.n_asked >= self._size and len(self.strategy.visited) >= self.strategy.lattice.size:
             return "exhausted"
         if self.budget.n_trials is not None and self.n_asked >= self.budget.n_trials:
             return "n_trials"

@@ -1,6 +1,8 @@
 import collections
+import ctypes
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.datasets import load_wine
@@ -8,7 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from skhpo import ProgressiveGridSearchCV
 from skhpo._sklearn import prefixes
@@ -74,5 +76,91 @@ def test_the_cache_stays_within_its_limit():
     cache = prefixes.PrefixCache([])
     cache.limit = 100
     for key in range(5):
-        cache.keep(key, prefixes._Prefix([], (None, None), 0), 40)
+        cache.keep(key, prefixes._Prefix([], b"", None, 0, 40))
     assert [cache.get(key) is not None for key in range(5)] == [False] * 3 + [True] * 2
+
+
+class Native(StandardScaler):
+    def fit(self, X, y=None):
+        self.handle_ = ctypes.pointer(ctypes.c_int(1))
+        return super().fit(X, y)
+
+
+class Forgetful(StandardScaler):
+    """Cannot be used after pickling or copying."""
+
+    def __getstate__(self):
+        return {name: value for name, value in vars(self).items() if name != "mean_"}
+
+
+class Drifting(StandardScaler):
+    def transform(self, X):
+        self.calls_ = getattr(self, "calls_", 0) + 1
+        return super().transform(X) * self.calls_
+
+
+class Unseeded(StandardScaler):
+    def transform(self, X):
+        return super().transform(X) + np.random.normal(size=X.shape)
+
+
+class ToLists(TransformerMixin, BaseEstimator):
+    def __init__(self, keeps=False):
+        self.keeps = keeps
+
+    def fit_transform(self, X, y=None):
+        cells = self.transform(X)
+        self.first_ = cells[0] if self.keeps else [0]
+        return cells
+
+    def fit(self, X, y=None):
+        raise NotImplementedError
+
+    def transform(self, X):
+        return pd.Series((X + getattr(self, "first_", [0])[0]).tolist())
+
+
+def edit_cells(cells, power=1.0):
+    for cell in cells:
+        cell[0] = abs(cell[0]) ** power
+    return np.array(cells.tolist())
+
+
+def spoiling_score(pipeline, X, y):
+    score = pipeline.decision_function(X).std()
+    pipeline[0].scale_ *= 2
+    return score
+
+
+@pytest.mark.parametrize(
+    "scoring", [None, ["accuracy", "f1_macro"], whole_pipeline_score, spoiling_score]
+)
+@pytest.mark.parametrize("step", [Native(), Forgetful(), Drifting(), Unseeded(), StandardScaler()])
+def test_no_score_changes_whatever_a_step_holds(step, scoring):
+    pipeline = Pipeline([("step", step), STEPS[-1]])
+    assert_same_scores(pipeline, {"model__alpha": [0.1, 100, 1000]}, scoring)
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_no_score_changes_when_a_step_edits_the_cells_of_a_series(keeps):
+    steps = [("lists", ToLists(keeps)), ("edit", FunctionTransformer(edit_cells)), STEPS[-1]]
+    grid = {"edit__kw_args": [{"power": power} for power in (0.1, 2, 1)]}
+    assert_same_scores(Pipeline(steps), grid, whole_pipeline_score)
+
+
+def assert_same_scores(pipeline, grid, scoring):
+    tables = []
+    for kind in (ProgressiveGridSearchCV, GridSearchCV):
+        np.random.seed(0)
+        search = kind(pipeline, grid, scoring=scoring, cv=2, refit=False, error_score="raise")
+        table = search.fit(X, y).cv_results_
+        tables.append([table[key] for key in sorted(table) if key.startswith("split")])
+    np.testing.assert_array_equal(*tables)
+
+
+def test_rows_that_are_many_and_quick_to_make_are_not_kept(monkeypatch):
+    monkeypatch.setattr(prefixes, "_FEW_BYTES", 0)
+    monkeypatch.setattr(prefixes, "_MOST_BYTES_PER_SECOND", 1)
+    fits.clear()
+    ProgressiveGridSearchCV(Pipeline(STEPS), GRID, cv=3, refit=False).fit(X, y)
+    assert fits["first"] == 18

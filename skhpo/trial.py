@@ -60,6 +60,8 @@ class FoldResult:
     """Whether it was read from a history instead of being run."""
     shared: bool = False
     """Whether it came from a fit that another result already accounts for."""
+    outputs: float | None = None
+    """A checksum of some predictions, by which a resume sees a change that the score hides."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The files that the fit read or wrote, where a history follows them."""
     cut: bool = False

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ from skhpo._sklearn.internals import (
 )
 from skhpo._sklearn.keys import check_keys
 from skhpo._sklearn.prefixes import PrefixCache
-from skhpo._sklearn.subjects import problem_subject
+from skhpo._sklearn.subjects import output_checksum, problem_subject
 from skhpo.engine.job import Evaluator, Job
 from skhpo.engine.state import Observer
 from skhpo.history.subject import Subject
@@ -135,20 +136,21 @@ class CrossValidation(Evaluator):
             and (shortcut.is_proven or not self.has_several_metrics)
         )
 
+        def view(rows: np.ndarray, side: str) -> tuple[Any, Any, Any]:
+            take = partial(problem.take, estimator, rows, train)
+            if shortcut is not None and skips_steps:
+                return shortcut.rest, *shortcut.transformed(side, take)
+            return estimator, *take()
+
         def scores(rows: np.ndarray, side: str) -> tuple[dict[str, float], dict[str, str]]:
-            def take() -> tuple[Any, Any]:
-                return problem.take(estimator, rows, train)
-
-            def view() -> tuple[Any, Any, Any]:
-                if shortcut is not None and skips_steps:
-                    return shortcut.rest, *shortcut.transformed(side, take)
-                return estimator, *take()
-
-            return self._score(view, problem.take_params(problem.score_params, rows))
+            params = problem.take_params(problem.score_params, rows)
+            return self._score(partial(view, rows, side), params)
 
         test_scores, errors = scores(test, "test")
         score_time = time.perf_counter() - started - fit_time
         train_scores = scores(train, "train")[0] if problem.return_train_score else {}
+        is_sampled = self.samples_outputs and fold == 0 and not errors
+        outputs = output_checksum(*view(test, "test")[:2]) if is_sampled else None
         if shortcut is not None:
             shortcut.share(was_exposed=not skips_steps)
         guide = problem.guide if problem.guide in test_scores else next(iter(test_scores))
@@ -160,6 +162,7 @@ class CrossValidation(Evaluator):
             train={"score" if k == _SINGLE else k: v for k, v in train_scores.items()},
             error=errors.get(guide),
             scoring_failed=guide in errors,
+            outputs=outputs,
         )
         return self.conclude(result, estimator, job, fold)
 

@@ -38,6 +38,9 @@ class Evaluator(ABC):
     """How many jobs to overlap in this process when `n_jobs` asks for no workers."""
     costly_start: bool = False
     """Whether a candidate's first fold in a process costs much more than its others."""
+    survives_fork: bool = True
+    samples_outputs: bool = False
+    """Set by a history, to get `FoldResult.outputs` for the first fold."""
     cancelled: bool = False
     """Set when the search is interrupted, for fits that are running in threads."""
     watch: Callable[[Callable[[], FoldResult]], FoldResult] | None = None
@@ -77,7 +80,10 @@ class Job:
     needs_score: bool = False
     """Whether to end at a fold that cannot be scored."""
 
-    def run(self, evaluator: Evaluator) -> Folds:
+    def run(
+        self, evaluator: Evaluator, on_fold: Callable[[Folds], None] = lambda done: None
+    ) -> Folds:
+        """Run the folds. `on_fold` gets the results so far after each."""
         done: Folds = {}
         for fold in self.folds:
             try:
@@ -86,6 +92,7 @@ class Job:
                 done[fold] = self.stored.get(fold) or self._fit(evaluator, fold)
             except OutOfTime:
                 break
+            on_fold(done)
             if self.is_decided({**self.earlier, **done}):
                 break
         return done

@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from skhpo.history.history import History
 from skhpo.history.subject import Lineage, lineage_of
 from skhpo.stop import Rule
-from skhpo.trial import Candidate, FoldResult, Trial
+from skhpo.trial import Candidate, FoldResult, Node, Trial
 
 if TYPE_CHECKING:
     import optuna
@@ -68,6 +68,8 @@ class SearchOptions:
     """Candidates to evaluate before the strategy proposes any, as given and on every fold."""
     own: Candidate | None = None
     """The estimator's own settings, which open a guided search that has no `first`."""
+    openings: Sequence[Node] = ()
+    """Built-in settings that a guided search tries early."""
     guide: Guide | None = None
     """Gives a trial's results with the scores that should steer the search. It is idempotent."""
     picks_count: bool = True

@@ -10,7 +10,7 @@ from skhpo.engine.job import Evaluator
 from skhpo.engine.loop import Loop
 from skhpo.engine.options import Budget, SearchOptions
 from skhpo.engine.outcome import Outcome
-from skhpo.engine.pool import open_pool
+from skhpo.engine.pool import on_driver, open_pool
 from skhpo.engine.progress import progress
 from skhpo.engine.resume import attach_history
 from skhpo.engine.schedule import Schedule
@@ -24,6 +24,7 @@ from skhpo.strategies.rows import Rows
 from skhpo.strategies.sampler import Sampled
 from skhpo.strategies.uniform import Uniform
 from skhpo.trial import Metric, Trial
+from skhpo.warm_start.prior import with_openings
 
 SMALL_GRID = 32
 MAX_FULL_GRID = 10_000_000
@@ -84,8 +85,9 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
     evaluator.is_drop_in = visits_all
     strategy = _strategy(lattice, options, in_row_order=visits_all and not racing)
     given = options.first
-    if not (given or visits_all) and options.own is not None and isinstance(strategy, Guided):
-        given = [options.own]
+    if isinstance(strategy, Guided) and not visits_all:
+        given = given or ([options.own] if options.own else [])
+        strategy = with_openings(options.openings, strategy, options.seed)
     opening = First(given, strategy)
     # A history holds only whole fits, so a trial that was cut could not be resumed from it.
     may_cut = evaluator.reports_progress and evaluator.n_folds == 1 and options.history is None
@@ -126,6 +128,7 @@ def _check_targets(budget: Budget, metric: Metric) -> None:
             )
 
 
+@on_driver()
 def _is_small(lattice: Lattice) -> bool:
     if lattice.size <= SMALL_GRID or lattice.size > _MOST_NODES_TO_COUNT:
         return lattice.size <= SMALL_GRID

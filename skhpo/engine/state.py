@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Literal
 
 from skhpo.engine.options import Budget, SearchOptions
+from skhpo.engine.pool import on_driver
 from skhpo.engine.ranking import standing
 from skhpo.strategies.base import Strategy
 from skhpo.strategies.pacing import Pace, set_pace
@@ -84,6 +85,7 @@ class SearchState:
         """The number of trials that the search cannot exceed."""
         return min(self._size, self.budget.n_trials or self._size)
 
+    @on_driver()
     def ask(self, probe: Callable[[], Candidate | None] = lambda: None) -> Candidate | None:
         """Give trial number `n_asked` its candidate, or `None` once the search is over.
 
@@ -115,6 +117,7 @@ class SearchState:
         for observer in self.observers:
             observer.on_folds(number, candidate, folds)
 
+    @on_driver()
     def tell(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> Trial:
         """Close a trial with all the results that it will have."""
         trial = self._enter(number, candidate, folds)

@@ -13,7 +13,6 @@ import warnings
 from collections import Counter
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -32,10 +31,9 @@ from skhpo import History
 from skhpo._sklearn.evaluation import Problem
 from skhpo._sklearn.subjects import problem_subject
 from skhpo.engine.job import Evaluator
-from skhpo.engine.loop import run_search
-from skhpo.engine.resume import remember
-from skhpo.engine.state import Budget, SearchState
-from skhpo.strategies.guided import Guided
+from skhpo.engine.options import Budget, SearchOptions
+from skhpo.engine.run import run as run_search
+from skhpo.engine.state import Observer
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import FoldResult
 
@@ -71,24 +69,29 @@ class Replay(Evaluator):
         return FoldResult(self._score(job.candidate.params, fold))
 
 
+class Marks(Observer):
+    """A stop rule that notes the fits at 10 trials and at convergence, and runs on to `n_fits`."""
+
+    def __init__(self, n_fits):
+        self.n_fits, self.ten, self.end = n_fits, None, None
+
+    def on_start(self, state):
+        self.state = state
+
+    def __call__(self, trials):
+        if len(trials) == 10:
+            self.ten = self.state.n_fits
+        if self.end is None and self.state.strategy.converged():
+            self.end = self.state.n_fits
+        return self.end is not None and self.state.n_fits >= self.n_fits
+
+
 def search(replay, seed, history=None, warm_start=False, n_fits=0):
     """Run the default search, and on to `n_fits`. Give its fits at 10 trials and at its end."""
-    marks = {}
-
-    def stop(trials):
-        if len(trials) == 10:
-            marks["10 trials"] = state.n_fits
-        if state.strategy.converged():
-            marks.setdefault("end", state.n_fits)
-        return "end" in marks and state.n_fits >= n_fits
-
-    state = SearchState(
-        Guided(Lattice(replay.grid), seed), Budget(stop=stop), n_folds=N_FOLDS, racing=True
-    )
-    options = SimpleNamespace(history=history, warm_start=warm_start)
-    remember(options, state, replay, seed, "score", 1)
-    run_search(state, replay, n_jobs=None)
-    return marks.get("10 trials", state.n_fits), marks.get("end", state.n_fits)
+    marks = Marks(n_fits)
+    options = SearchOptions(Budget(stop=marks), seed, history=history, warm_start=warm_start)
+    run_search(replay, Lattice(replay.grid), options, observers=[marks])
+    return marks.ten or marks.state.n_fits, marks.end or marks.state.n_fits
 
 
 def on_table(meter):

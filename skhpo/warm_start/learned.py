@@ -1,85 +1,86 @@
-"""The "learned" warm start: a forest from settings, data and model to a trial's merit."""
+"""The "learned" warm start: model each past experiment, and pick settings that cover them all."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from skhpo.history.experiment import Experiment
 from skhpo.strategies.coordinates import Coordinates
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import Node
 from skhpo.warm_start.placement import UNKNOWN, Placement, centre
 from skhpo.warm_start.prior import MOST_ANCHORS, Belief
-from skhpo.warm_start.profile import SPREADS
-from skhpo.warm_start.resemblance import model_distance
 from skhpo.warm_start.sources import Source, weights, width
 
-_MOST_ROWS = 6000
-_MOST_OPTIONS = 600
-_MOST_SCENARIOS = 16
-_TREES = 32
+MOST_MODELS = 16
+
+_MOST_TRIALS = 120
+_N_OPTIONS = 1000
 _MOST_MISFIT = 0.15
-_N_TRUSTED = 2  # these anchors lie apart, so the second is a check on the first
+_CAUTION = 0.3  # standard deviations that are added to a predicted regret
+_N_TRUSTED = 4  # these anchors lie apart, so each is a check on those before it
 
 
-def learned_belief(
-    sources: list[Source], new: Experiment, placement: Placement, seed: int
-) -> Belief:
-    """Train on all `sources`, nearest first, and pick anchors that back each other up."""
-    from sklearn.ensemble import ExtraTreesRegressor
-
-    rng, lattice, shares = np.random.default_rng(seed), placement.lattice, weights(sources)
-    nodes, owners, merits = [], [], []
-    for number, (source, share) in enumerate(zip(sources, shares, strict=True)):
-        # Half of the rows are dealt evenly, so that every experiment has its say.
-        quota = int(_MOST_ROWS * (share + 1 / len(sources)) / 2) + 1
-        found = source.merits()
-        rows = rng.permutation(len(found))
-        rows = np.unique([found.argmax(), *rows[:quota]])
-        places = placement.places(source.experiment, rows.tolist())
-        for place, merit in zip(places, found[rows].tolist(), strict=True):
-            if place.misfit <= _MOST_MISFIT or merit == 1:
-                nodes.append(place.node)
-                owners.append(number)
-                merits.append(merit)
-    contexts = np.array([_context(new, e) for e in (*(s.experiment for s in sources), new)])
-    forest = ExtraTreesRegressor(_TREES, max_features=0.5, min_samples_leaf=2, random_state=seed)
-    forest.fit(np.hstack([_points(lattice, nodes, rng), contexts[owners]]), merits)
-
-    by_merit = (centre(lattice, nodes[i], rng) for i in np.argsort(merits, kind="stable")[::-1])
-    options = list(dict.fromkeys(by_merit))[: _MOST_OPTIONS // 2]
-    options += _anywhere(lattice, _MOST_OPTIONS // 2, rng)
-    options = [node for node in dict.fromkeys(options) if lattice.candidate(node) is not None]
+def learned_belief(sources: list[Source], placement: Placement, seed: int) -> Belief:
+    """Pick anchors of which one is likely to do well, whichever source the new problem is like."""
+    rng, lattice = np.random.default_rng(seed), placement.lattice
+    samples = [_sample(source, placement, rng) for source in sources]
+    share = _N_OPTIONS // (2 * len(sources))
+    options = [centre(lattice, node, rng) for nodes, _, _ in samples for node in nodes[:share]]
+    options += _anywhere(lattice, _N_OPTIONS // 2, rng)
+    options = list(dict.fromkeys(c.node for c in map(lattice.candidate, options) if c is not None))
     if not options:
         return Belief()
-    # The new problem may behave as the forest predicts for it, or as any of its neighbours did.
-    scenarios = [*range(min(len(sources), _MOST_SCENARIOS)), -1]
-    odds = np.append(shares[scenarios[:-1]] / shares[scenarios[:-1]].sum(), 0.5)
     points = _points(lattice, options, rng)
-    rows = np.vstack(
-        [np.hstack([points, np.tile(contexts[s], (len(points), 1))]) for s in scenarios]
-    )
-    predicted = forest.predict(rows).reshape(len(scenarios), -1)
-    anchors = [options[i] for i in _portfolio(predicted, odds)]
-    return Belief(anchors, width(sources), n_trusted=_N_TRUSTED)
+    regrets = np.array([_predict(lattice, *sample, points, rng) for sample in samples])
+    # Among unrelated data sets, distance says only a little about which settings carry over.
+    odds = np.sqrt(weights(sources))
+    anchors = [options[i] for i in _portfolio(regrets, odds)]
+    return Belief(anchors, width(sources), _N_TRUSTED)
 
 
-def _portfolio(predicted: np.ndarray, odds: np.ndarray) -> list[int]:
-    """Pick, one at a time, the option that most raises the expected best merit."""
+def _sample(
+    source: Source, placement: Placement, rng: np.random.Generator
+) -> tuple[list[Node], np.ndarray, np.ndarray]:
+    """Give the nodes, relative regrets and doubts of some trials in the space, the best first."""
+    order, half = np.argsort(source.regrets, kind="stable"), _MOST_TRIALS // 2
+    rows = np.r_[order[:half], rng.permutation(order[half:])[:half]]
+    places = placement.places(source.experiment, rows.tolist())
+    fits = np.array([place.misfit <= _MOST_MISFIT for place in places])
+    fits[0] = True
+    n_ran = np.isfinite(source.experiment.scores()[rows[fits]]).sum(axis=1)
+    doubts = 1 / np.maximum(n_ran, 1) - 1 / source.experiment.n_folds
+    nodes = [place.node for place, is_kept in zip(places, fits, strict=True) if is_kept]
+    return nodes, source.relative_regrets()[rows[fits]], doubts
+
+
+def _predict(
+    lattice: Lattice,
+    nodes: list[Node],
+    regrets: np.ndarray,
+    doubts: np.ndarray,
+    points: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    from skhpo.strategies.surrogate import Surrogate  # slow to import
+
+    middle, spread = regrets.mean(), regrets.std() or 0.01
+    surrogate = Surrogate(Coordinates(lattice))
+    surrogate.fit(_points(lattice, nodes, rng), doubts, (regrets - middle) / spread, tune=True)
+    mean, deviation = surrogate.predict(points, return_std=True)
+    return middle + spread * (mean + _CAUTION * deviation)
+
+
+def _portfolio(regrets: np.ndarray, odds: np.ndarray) -> list[int]:
+    """Pick, one at a time, the option that most lowers the expected least regret."""
     chosen: list[int] = []
-    reached = np.zeros((len(predicted), 1))
-    for _ in range(min(MOST_ANCHORS, predicted.shape[1])):
-        gains = odds @ (np.maximum(predicted - reached, 0) + 0.01 * predicted)
-        gains[chosen] = -np.inf
-        chosen.append(int(gains.argmax()))
-        reached = np.maximum(reached, predicted[:, chosen[-1:]])
+    least = np.full((len(regrets), 1), np.inf)
+    for _ in range(min(MOST_ANCHORS, regrets.shape[1])):
+        # Once every source is served, the small second term prefers what is seldom bad.
+        expected = odds @ (np.minimum(regrets, least) + 0.05 * regrets)
+        expected[chosen] = np.inf
+        chosen.append(int(expected.argmin()))
+        least = np.minimum(least, regrets[:, chosen[-1:]])
     return chosen
-
-
-def _context(new: Experiment, past: Experiment) -> list[float]:
-    ours, theirs = new.data["features"], past.data["features"]
-    features = [theirs.get(name, ours[name]) for name in SPREADS if name in ours]
-    return [*features, model_distance(new, past), past.metric != new.metric]
 
 
 def _points(lattice: Lattice, nodes: list[Node], rng: np.random.Generator) -> np.ndarray:

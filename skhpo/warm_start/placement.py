@@ -64,7 +64,7 @@ class Finder:
     def __init__(self, axis: Axis, store: Callable[[Any], Plain]) -> None:
         self._numbers = [float(value) for value in axis.values[: axis.n_ordered]]
         self._named: dict[Any, int] = {}
-        for index in () if axis.is_range else range(len(axis)):
+        for index in range(axis.n_ordered if axis.is_range else 0, len(axis)):
             for name in _names(store(axis.values[index])):
                 self._named.setdefault(name, index)
 

@@ -46,10 +46,10 @@ def distance(new: Experiment, past: Experiment, data: Profile) -> float:
     unshared = 1 - len(match_names(*names)) / max(map(len, names))
     untagged = len(new.tags.keys() - past.tags.keys()) / (len(new.tags) or 1)
     other_metric = (new.metric, new.sign) != (past.metric, past.sign)
-    return apart + model_distance(new, past) + 0.3 * unshared + 0.2 * (untagged + other_metric)
+    return apart + _model_distance(new, past) + 0.3 * unshared + 0.2 * (untagged + other_metric)
 
 
-def model_distance(new: Experiment, past: Experiment) -> float:
+def _model_distance(new: Experiment, past: Experiment) -> float:
     """Compare the settings that neither search varied, from 0 to 1."""
     searched = {_short(name) for name in (*variables(new), *variables(past))}
     names = [name for name in new.model | past.model if _short(name) not in searched]

@@ -12,7 +12,7 @@ import numpy as np
 from skhpo.history.experiment import Experiment
 from skhpo.strategies.base import Strategy
 from skhpo.trial import Node
-from skhpo.warm_start.learned import learned_belief
+from skhpo.warm_start.learned import MOST_MODELS, learned_belief
 from skhpo.warm_start.nearest import MOST_SOURCES, nearest_belief
 from skhpo.warm_start.placement import Placement
 from skhpo.warm_start.prior import Belief, Prior
@@ -78,7 +78,6 @@ class Review:
     """Every past experiment, judged against a new one."""
 
     def __init__(self, new: Experiment, data: Profile, past: Iterable[Experiment]) -> None:
-        self._new = new
         self._sources: list[Source] = []
         self._ruled_out: dict[str, str] = {}
         for experiment in past:
@@ -95,12 +94,12 @@ class Review:
     def plan(self, asked: bool | str, placement: Placement, seed: int) -> dict[str, Any]:
         """Give the prior as plain data, so that a resumed search can follow the same one."""
         method, reason = self._choose(asked)
-        sources = self._sources[:MOST_SOURCES] if method == "nearest" else self._sources
+        sources = self._sources[: MOST_SOURCES if method == "nearest" else MOST_MODELS]
         belief = Belief()
         if method == "nearest":
             belief = nearest_belief(sources, placement, seed)
         elif method == "learned":
-            belief = learned_belief(sources, self._new, placement, seed)
+            belief = learned_belief(sources, placement, seed)
         shares = zip(sources, weights(sources).tolist(), strict=True)
         return {
             "method": method,

@@ -21,6 +21,18 @@ class Source(NamedTuple):
         behind = self.regrets[np.isfinite(self.regrets) & (self.regrets > 0)]
         return 1 / (1 + self.regrets / (np.quantile(behind, 0.9) if len(behind) else 1))
 
+    def relative_regrets(self) -> np.ndarray:
+        """Give each regret as a share of the best score, up to 1 for the worst and for failures.
+
+        An experiment in which the settings hardly mattered thus has little say.
+        """
+        finite = np.isfinite(self.regrets)
+        best = np.nanmean(self.experiment.scores()[self.regrets.argmin()])
+        # A best score near 0 is no yardstick.
+        unit = max(abs(best), np.median(self.regrets[finite])) or 1
+        regrets = np.minimum(self.regrets / unit, 1)
+        return np.where(finite, regrets, min(1, 2 * regrets[finite].max() or 1))
+
 
 def weights(sources: list[Source]) -> np.ndarray:
     """Weigh sources by closeness. One that is far closer than the rest takes nearly all."""

@@ -15,9 +15,10 @@ import numpy as np
 
 from skhpo._sklearn.base import LOOP_CONSTRAINTS
 from skhpo._sklearn.internals import StrOptions, validate_parameter_constraints
-from skhpo._sklearn.keys import check_arguments
+from skhpo._sklearn.keys import check_arguments, default_arguments
 from skhpo._sklearn.results import report_failures
 from skhpo._sklearn.subjects import function_subject
+from skhpo.engine.initial import Initial, with_initial
 from skhpo.engine.job import Evaluator, Job
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome, outcome_of
@@ -60,6 +61,8 @@ class ProgressiveGridSearch(SelfPickling):
     direction : {"minimize", "maximize"}, default="minimize"
     n_trials, timeout, stop, strategy, max_resolution, constraint, n_jobs, verbose, random_state
         As in `ProgressiveGridSearchCV`. `skhpo.stop.TargetReached` takes a value of `func`.
+    initial : list of dicts, optional
+        Settings to evaluate first, exactly as given. A missing key takes the default of `func`.
     history, warm_start
         As in `ProgressiveGridSearchCV`. Values that you `tell` are recorded, but reused only
         under ``History(path, assume_unchanged=True)``, since the code behind them is unseen.
@@ -86,6 +89,7 @@ class ProgressiveGridSearch(SelfPickling):
         strategy: Literal["guided", "uniform"] = "guided",
         max_resolution: int = 10,
         constraint: Callable[[Params], bool] | None = None,
+        initial: Initial = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         history: History | str | os.PathLike[str] | None = None,
@@ -101,6 +105,7 @@ class ProgressiveGridSearch(SelfPickling):
         self.strategy = strategy
         self.max_resolution = max_resolution
         self.constraint = constraint
+        self.initial = initial
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.history = history
@@ -114,6 +119,7 @@ class ProgressiveGridSearch(SelfPickling):
         self._state: SearchState | None = None
         self._asked: list[tuple[int, Candidate, float]] = []
         self._finished: Outcome | None = None
+        self._with_initial(SearchOptions())  # raises if they lie outside the space
 
     def optimize(self) -> Self:
         """Call the function until the search ends. Ctrl-C keeps the finished trials."""
@@ -196,6 +202,11 @@ class ProgressiveGridSearch(SelfPickling):
         return self._leader().value
 
     @property
+    def search_space_(self) -> Mapping[str, Any] | Sequence[Mapping[str, Any]]:
+        """What is searched."""
+        return self.space
+
+    @property
     def stop_reason_(self) -> str | None:
         """Why the search ended, as in `ProgressiveGridSearchCV`; `None` while it has not."""
         return self._outcome.stop_reason if self._outcome else None
@@ -240,7 +251,12 @@ class ProgressiveGridSearch(SelfPickling):
 
     def _options(self) -> SearchOptions:
         earlier = self._outcome.trials if self._outcome else ()
-        return SearchOptions.of(self, is_drop_in=True, earlier=earlier)
+        return self._with_initial(SearchOptions.of(self, is_drop_in=True, earlier=earlier))
+
+    def _with_initial(self, options: SearchOptions) -> SearchOptions:
+        if not self.initial:
+            return options
+        return with_initial(options, self._lattice, self.initial, default_arguments(self.func))
 
     def _open(self) -> SearchState:
         """Give the state behind `ask` and `tell`, which knows the trials so far."""
@@ -261,10 +277,14 @@ class ProgressiveGridSearch(SelfPickling):
         if (exact := self._lattice.locate(point)) is not None:
             return exact.node
         for number, grid in enumerate(self._lattice.grids):
-            if grid.keys() == point.keys():
-                found = [axis.nearest(point[name]) for name, axis in grid.items()]
-                if len(indices := [i for i in found if i is not None]) == len(grid):
-                    return Node(number, tuple(indices))
+            filled = {name: axis.values[0] for name, axis in grid.items()} | point
+            found = [axis.nearest(filled[name]) for name, axis in grid.items()]
+            if len(indices := [i for i in found if i is not None]) == len(filled):
+                node = Node(number, tuple(indices))
+                inactive = self._lattice.inactive(node, filled)
+                if grid.keys() - point.keys() <= inactive:
+                    pairs = zip(grid, indices, strict=True)
+                    return Node(number, tuple(0 if name in inactive else i for name, i in pairs))
         raise ValueError(f"{point} is not in the space. Give each variable one of its values.")
 
     def _leader(self) -> Trial:

@@ -14,12 +14,17 @@ import numpy as np
 
 from skhpo._sklearn.base import SearchCV
 from skhpo._sklearn.evaluation import CrossValidation
+from skhpo._sklearn.inline import Expansion, expand, without_spaces
 from skhpo._sklearn.internals import BaseSearchCV, StrOptions
+from skhpo.engine.initial import Initial, with_initial
 from skhpo.engine.options import SearchOptions
+from skhpo.families import default_space
+from skhpo.families.openings import opening_nodes
 from skhpo.history.history import History
 from skhpo.history.subject import pass_on_lineage
 from skhpo.stop import Rule
 from skhpo.strategies.lattice import Lattice
+from skhpo.trial import Trial
 
 
 class ProgressiveGridSearchCV(SearchCV):
@@ -31,12 +36,15 @@ class ProgressiveGridSearchCV(SearchCV):
     Parameters
     ----------
     estimator : estimator
-        Any scikit-learn estimator or pipeline. Keras wrappers train on the fast trainer.
-    param_grid : dict or list of dicts
+        Any scikit-learn estimator or pipeline. A parameter may be a `skhpo.space`, which is
+        then searched. Keras wrappers train on the fast trainer.
+    param_grid : "auto", dict or list of dicts, default="auto"
         Parameter names, each with a list, a `skhpo.space` range, or a SciPy or Optuna
-        distribution. A list of dicts is a union of grids.
+        distribution. A list of dicts is a union of grids, and listed estimators may hold spaces
+        of their own. "auto" is the spaces inside `estimator` or, if it has none,
+        `skhpo.space.default`.
     scoring, n_jobs, refit, cv, pre_dispatch, error_score, return_train_score
-        As in `GridSearchCV`.
+        As in `GridSearchCV`. `refit` may be a rule from `skhpo.choose`.
     verbose : int, default=0
         1 shows a progress bar with the best score so far, 2 or more a line per fit.
     n_trials : int, optional
@@ -48,13 +56,18 @@ class ProgressiveGridSearchCV(SearchCV):
         `None` never ends early. See `skhpo.stop` for rules.
     racing : "auto" or bool, default="auto"
         Skip the remaining folds of hopeless candidates. "auto" does, unless the search will
-        visit every node, has several metrics or has a callable `refit`.
+        visit every node, or has several metrics or a callable `refit` without a `skhpo.choose`
+        rule.
     strategy : {"guided", "uniform"}, default="guided"
         "guided" spends the finer levels where scores are good. "uniform" ignores the scores.
     max_resolution : int, default=10
         A range has at most ``2**max_resolution + 1`` nodes. Lists are never thinned.
     constraint : callable, optional
         ``constraint(params) -> bool``. Nodes for which it is false are never fitted.
+    initial : list of dicts, optional
+        Settings to run first, on every fold and exactly as given. A missing key is the
+        estimator's own value. By default, a search that will not visit every node opens at the
+        estimator's own settings, if the space holds them.
     history : str, path or History, optional
         A file in which every fit is recorded as it ends. A rerun on the very same problem reads
         its scores from there, so it resumes after a crash and continues with a larger budget.
@@ -68,7 +81,10 @@ class ProgressiveGridSearchCV(SearchCV):
     ----------
     cv_results_ : dict of arrays
         `GridSearchCV`'s keys, plus ``trial`` (the order of evaluation), ``status``
-        ("complete", "raced_out" or "failed") and ``n_splits_run``.
+        ("complete", "raced_out" or "failed") and ``n_splits_run``. A raced-out row's mean is an
+        estimate.
+    search_space_ : dict or list of dicts
+        What was searched.
     stop_reason_ : str
         "exhausted", "converged", "n_trials", "timeout", "stop_rule" or "interrupted".
     n_fits_ : int
@@ -91,7 +107,7 @@ class ProgressiveGridSearchCV(SearchCV):
 
     _parameter_constraints: dict[str, Any] = {
         **SearchCV._parameter_constraints,
-        "param_grid": [Mapping, list, tuple],
+        "param_grid": [StrOptions({"auto"}), Mapping, list, tuple],
         "strategy": [StrOptions({"guided", "uniform"})],
         "max_resolution": [Integral],
     }
@@ -99,7 +115,7 @@ class ProgressiveGridSearchCV(SearchCV):
     def __init__(
         self,
         estimator: Any,
-        param_grid: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        param_grid: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Literal["auto"] = "auto",
         *,
         scoring: Any = None,
         n_jobs: int | None = None,
@@ -116,6 +132,7 @@ class ProgressiveGridSearchCV(SearchCV):
         strategy: Literal["guided", "uniform"] = "guided",
         max_resolution: int = 10,
         constraint: Callable[[dict[str, Any]], bool] | None = None,
+        initial: Initial = None,
         history: History | str | os.PathLike[str] | None = None,
         warm_start: bool | Literal["nearest", "learned"] = False,
         random_state: Any = None,
@@ -139,6 +156,7 @@ class ProgressiveGridSearchCV(SearchCV):
         self.strategy = strategy
         self.max_resolution = max_resolution
         self.constraint = constraint
+        self.initial = initial
         self.history = history
         self.warm_start = warm_start
         self.random_state = random_state
@@ -151,15 +169,35 @@ class ProgressiveGridSearchCV(SearchCV):
                 "A Keras model is not a scikit-learn estimator. Wrap it in skhpo.KerasClassifier "
                 "or skhpo.KerasRegressor, or use AutoKerasSearchCV."
             )
-        lattice = Lattice(self.param_grid, self.max_resolution, self.constraint)
-        options = replace(options, is_drop_in=True)
-        if not self._holds_keras():
-            problem = self._pose(self.estimator, X, y, params)
-            return CrossValidation(problem, lattice), lattice, options
-        from skhpo._keras.cross_validation import KerasCrossValidation
+        expansion = self._expansion = self._expand()
+        problem = self._pose(expansion.estimator, X, y, params)
+        space, is_default = expansion.grids, self._is_auto() and not expansion.keys
+        if is_default:
+            n_train = min(len(train) for train, _ in problem.splits)
+            space = [default_space(problem.estimator, X, y, n_train=n_train)]
+        lattice = Lattice(space, self.max_resolution, self.constraint)
+        self.search_space_ = space[0] if len(space) == 1 else space
+        if self._holds_keras():
+            from skhpo._keras.cross_validation import KerasCrossValidation
 
-        problem = self._pose(self._mended().estimator, X, y, params)
-        return KerasCrossValidation(problem, lattice, options.seed), lattice, options
+            evaluator: CrossValidation = KerasCrossValidation(problem, lattice, options.seed)
+        else:
+            evaluator = CrossValidation(problem, lattice)
+        initial = expansion.without_defaults(self.initial, lattice)
+        options = with_initial(options, lattice, initial, expansion.own(lattice))
+        openings = opening_nodes(problem.estimator, lattice, X, y, is_default_space=is_default)
+        return evaluator, lattice, replace(options, is_drop_in=True, openings=openings)
+
+    def _finish(self, evaluator: CrossValidation, winner: Trial, context: Any) -> None:
+        if self._expansion.is_needed:
+            self.best_params_ = self._expansion.completed(winner.params)
+        super()._finish(evaluator, winner, context)
+
+    def _is_auto(self) -> bool:
+        return isinstance(self.param_grid, str)
+
+    def _expand(self) -> Expansion:
+        return expand(self._mended().estimator, {} if self._is_auto() else self.param_grid)
 
     def _holds_keras(self) -> bool:
         # Whoever holds a scikeras wrapper has imported scikeras; nobody else pays for TensorFlow.
@@ -191,4 +229,13 @@ class ProgressiveGridSearchCV(SearchCV):
         return pass_on_lineage(self, twin)
 
     def __sklearn_tags__(self) -> Any:
-        return BaseSearchCV.__sklearn_tags__(self._mended())
+        return BaseSearchCV.__sklearn_tags__(self._without_spaces())
+
+    def get_metadata_routing(self) -> Any:
+        """Describe where `fit` and `score` send their metadata."""
+        return BaseSearchCV.get_metadata_routing(self._without_spaces())
+
+    def _without_spaces(self) -> Self:
+        twin = copy.copy(self._mended())
+        twin.estimator = without_spaces(twin.estimator, self.param_grid)
+        return twin

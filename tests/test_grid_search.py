@@ -151,11 +151,11 @@ def test_racing_saves_fits_and_keeps_the_table_honest(wide):
         table.status == "raced_out",
     )
     assert wide.n_fits_ == table.n_splits_run.sum() == splits.count().sum() < 0.8 * 40 * 5
-    np.testing.assert_allclose(table.mean_test_score, splits.mean(axis=1))
+    np.testing.assert_allclose(table.mean_test_score[~raced], splits.mean(axis=1)[~raced])
     assert (raced == (table.n_splits_run < 5)).all()
     assert table.mean_test_score.idxmax() == wide.best_index_
     assert table.mean_test_score[raced].max() < wide.best_score_
-    assert table.rank_test_score[~raced].max() < table.rank_test_score[raced].min()
+    assert table.sort_values("rank_test_score").mean_test_score.is_monotonic_decreasing
     assert wide.best_score_ == cross_val_score(SVC(**wide.best_params_), X, y).mean()
     assert wide.search_summary().trial.iloc[0] == table.trial[wide.best_index_]
 
@@ -313,7 +313,7 @@ def ridge():
 def test_the_summary_reads_naturally_and_flags_a_winner_on_the_edge(ridge):
     best = ridge.search_summary().loc[1]
     assert best["mean_absolute_error"] == -ridge.best_score_
-    assert best["note"] == "alpha is at the bottom of its range"
+    assert "alpha is at the bottom of its range" in best["note"]
     assert ridge.search_summary()["status"].tolist() == ["complete"] * 5 + ["failed"] * 2
 
 

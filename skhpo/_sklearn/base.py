@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import os
 import time
 from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -13,10 +16,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import indexable
+from sklearn.utils.metadata_routing import get_routing_for_object
 
+from skhpo._sklearn.ensemble import choose_members, voting
 from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem, Split
+from skhpo._sklearn.habits import refuse_habits
 from skhpo._sklearn.internals import (
     BaseSearchCV,
     Interval,
@@ -33,7 +39,10 @@ from skhpo._sklearn.internals import (
     scorers_by_name,
     take_param_rows,
 )
-from skhpo._sklearn.results import cv_results, metric_names, report_failures
+from skhpo._sklearn.limits import hard_bounds, ignored_keys
+from skhpo._sklearn.results import cv_results, metric_names, report_failures, warn_of_non_finite
+from skhpo._sklearn.rules import check_rule, scoring_for
+from skhpo.choose import Best, Rule
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome, outcome_of
 from skhpo.engine.run import run
@@ -52,6 +61,7 @@ LOOP_CONSTRAINTS: dict[str, list[Any]] = {
     "timeout": [Interval(Real, 0, None, closed="neither"), None],
     "stop": [StrOptions({"auto"}), callable, None],
     "constraint": [callable, None],
+    "initial": [Mapping, list, tuple, None],
     "random_state": ["random_state", np.random.Generator],
     "history": [str, os.PathLike, History, None],
     "warm_start": ["boolean", StrOptions({"nearest", "learned"})],
@@ -66,6 +76,11 @@ class SearchCV(SelfPickling, BaseSearchCV):
         **LOOP_CONSTRAINTS,
         "racing": ["boolean", StrOptions({"auto"})],
     }
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        refuse_habits(cls, kwargs)
+        search: Self = super().__new__(cls)
+        return search
 
     @fit_context(prefer_skip_nested_validation=False)
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
@@ -86,15 +101,13 @@ class SearchCV(SelfPickling, BaseSearchCV):
         self
         """
         X, y = indexable(*self._readable(X, y))
-        _check_lengths(X, params)
-        options = SearchOptions.of(self)
-        if options.racing == "auto" and callable(self.refit):
-            options = replace(options, racing=False)
-        evaluator, lattice, options = self._plan(X, y, take_param_rows(X, params), options)
-        callbacks = _Callbacks(self, evaluator)
+        evaluator, lattice, options = self._prepare(X, y, params)
+        callbacks, choice = _Callbacks(self, evaluator), _Choice(self, evaluator.problem)
         keep = partial(self._keep_results, evaluator.problem)
+        observers = [callbacks, *evaluator.observers]
         try:
-            outcome = run(evaluator, lattice, options, keep, [callbacks, *evaluator.observers])
+            choose = choice.ask if callable(self.refit) else None
+            outcome = run(evaluator, lattice, options, keep, observers, choose)
             if evaluator.hooks is not None:
                 evaluator.hooks.context.call_on_fit_task_end(estimator=self)
             # Where `GridSearchCV`'s results are not promised, a search without scores is an error.
@@ -102,15 +115,71 @@ class SearchCV(SelfPickling, BaseSearchCV):
             report_failures(outcome.trials, self.error_score, needs_scores)
             self._keep_table(evaluator.problem, outcome)
             if self.refit or not self.multimetric_:
-                self._finish(evaluator, self._choose_best(outcome), callbacks.context)
+                winner = self._choose_best(choice.row)
+                self._finish(evaluator, winner, callbacks.context)
+            self._keep_notes(evaluator)
         finally:
             evaluator.close()
         evaluator.problem.notify(callbacks.context, "on_fit_task_end", estimator=self, X=X, y=y)
         return self
 
+    def score(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """Score the best estimator on the given data, by the metric that guided the search."""
+        twin = copy.copy(self)
+        twin.scoring = scoring_for(self.refit, self.scoring)
+        if callable(self.refit) and getattr(self, "multimetric_", False):
+            twin.refit = next(iter(outcome_of(self).metrics))
+        return BaseSearchCV.score(twin, X, y, **params)
+
     def search_summary(self) -> pd.DataFrame:
-        """Give the leaderboard: one row per trial, best first, the metric in its natural sign."""
+        """Give the leaderboard: one row per trial, best first, each metric in its natural sign."""
         return outcome_of(self).summary()
+
+    @property
+    def curves_(self) -> pd.DataFrame:
+        """What Keras fits logged: a row for each ``trial``, ``fold`` and ``epoch``."""
+        return outcome_of(self).curves()
+
+    def best_estimators(self, X: Any, y: Any = None, k: int = 3, **params: Any) -> list[Any]:
+        """Fit the `k` leading candidates on the given data, as the refit fits the winner.
+
+        Parameters
+        ----------
+        X, y : array-like
+            The training data.
+        k : int, default=3
+            Fewer come back if fewer trials have a score.
+        **params
+            As in `fit`.
+
+        Returns
+        -------
+        list of estimators
+            The winner, then the trials that ran every fold from the best down, then the others.
+        """
+        leaders = outcome_of(self).leaders()[: _check_k(k)]
+        return self._fit_trials([trial for _, trial in leaders], X, y, params)
+
+    def ensemble(self, X: Any, y: Any, k: int = 3, **params: Any) -> Any:
+        """Fit the winner and other leading candidates that differ from it, and let them vote.
+
+        Parameters
+        ----------
+        X, y : array-like
+            The training data.
+        k : int, default=3
+            The most members. Candidates that score clearly worse than the winner are left out.
+        **params
+            As in `fit`.
+
+        Returns
+        -------
+        VotingClassifier or VotingRegressor
+            Fitted. Classifiers average their probabilities, if they all have them.
+        """
+        members = choose_members(outcome_of(self), _check_k(k))
+        fitted = self._fit_trials([trial for _, trial in members], X, y, params)
+        return voting({f"trial_{n}": own for (n, _), own in zip(members, fitted, strict=True)})
 
     def to_study(self, storage: Any = None, study_name: str | None = None) -> optuna.Study:
         """Give the trials as an Optuna study, for its plots and its dashboard.
@@ -134,6 +203,39 @@ class SearchCV(SelfPickling, BaseSearchCV):
     ) -> tuple[CrossValidation, Lattice, SearchOptions]:
         """Check the arguments, and give those of `run`."""
 
+    def _notes(self, evaluator: CrossValidation, outcome: Outcome) -> Sequence[str]:
+        """Give what else the summary should say of ``outcome.winner``."""
+        return ()
+
+    def _prepare(
+        self, X: Any, y: Any, params: dict[str, Any]
+    ) -> tuple[CrossValidation, Lattice, SearchOptions]:
+        _check_lengths(X, params)
+        options = SearchOptions.of(self, picks_count=not callable(self.refit))
+        if isinstance(self.refit, Rule):
+            options = replace(options, guide=self.refit.guide)
+        elif options.racing == "auto" and callable(self.refit):
+            options = replace(options, racing=False)  # it may read the splits
+        evaluator, lattice, options = self._plan(X, y, take_param_rows(X, params), options)
+        check_rule(self.refit, lattice)
+        return evaluator, lattice, options
+
+    def _fit_trials(self, trials: list[Trial], X: Any, y: Any, params: dict[str, Any]) -> list[Any]:
+        if not trials:
+            raise ValueError("No trial of this search has a score, so there is nothing to fit.")
+        twin = copy.copy(self)
+        twin.initial = None
+        # Nothing is cross-validated, so a splitter that cannot split these rows need not.
+        routing = get_routing_for_object(self.cv if hasattr(self.cv, "split") else KFold())
+        if isinstance(self.cv, Iterator) or routing.consumes("split", {"groups"} - params.keys()):
+            twin.cv = KFold(2)
+        X, y = indexable(*self._readable(X, y))
+        evaluator = twin._prepare(X, y, params)[0]
+        try:
+            return [evaluator.refit(trial, None) for trial in trials]
+        finally:
+            evaluator.close()
+
     def _row_order(self, outcome: Outcome) -> list[Trial]:
         return sorted(outcome.trials, key=lambda trial: outcome.lattice.row_key(trial.node))
 
@@ -141,7 +243,9 @@ class SearchCV(SelfPickling, BaseSearchCV):
         """Route the parameters and split the rows."""
         if callable(self.scoring):
             check_scoring(estimator, self.scoring)  # refuses a metric that is not a scorer
-        scorer, routed = route(self, params)
+        twin = copy.copy(self)
+        twin.estimator, twin.scoring = estimator, scoring_for(self.refit, self.scoring)
+        scorer, routed = route(twin, params)
         return Problem(
             estimator,
             X,
@@ -150,7 +254,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
             dict(routed.estimator.fit),
             scorer,
             dict(routed.scorer.score),
-            guide=self.refit if isinstance(self.refit, str) else None,
+            guide=self._guide(),
             error_score=self.error_score,
             return_train_score=self.return_train_score,
             callback_metadata=callback_metadata(routed, params),
@@ -174,16 +278,35 @@ class SearchCV(SelfPickling, BaseSearchCV):
             )
         return splits
 
+    def _guide(self) -> str | None:
+        """Name the one of several metrics that guides the search; `None` means the first."""
+        if isinstance(self.refit, Rule):
+            return self.refit.metric
+        return self.refit if isinstance(self.refit, str) else None
+
     def _metric(self, scorer: Any) -> Metric:
         """Describe the metric that guides the search."""
-        guide = self.refit if isinstance(self.refit, str) else None
-        name = self.scoring if isinstance(self.scoring, str) else None
+        guide = self._guide()
         if (several := scorers_by_name(scorer)) is not None:
-            name = guide or next(iter(several))
-            scorer = several[name]
+            name = guide if guide in several else next(iter(several))
+            return _named(describe_scorer(several[name]), name)
         metric = describe_scorer(scorer)
-        name = name or (guide if metric.name == "score" else None) or metric.name
-        return metric._replace(name=name.removeprefix("neg_") if metric.sign < 0 else name)
+        given = self.scoring if isinstance(self.scoring, str) else None
+        return _named(metric, given or (guide if metric.name == "score" else None))
+
+    def _described(self, problem: Problem, outcome: Outcome) -> Outcome:
+        """Add to an outcome what the engine does not know: the other metrics and their bounds."""
+        names, scorers = metric_names(outcome.trials), scorers_by_name(problem.scorer) or {}
+        names.sort(key=lambda name: name != problem.guide)
+        metrics = {name: _named(describe_scorer(scorers.get(name)), name) for name in names}
+        fill = math.nan if isinstance(self.error_score, str) else self.error_score
+        outcome = replace(outcome, metrics=metrics, error_score=fill)
+        if names and outcome.metric == "score":
+            outcome = replace(outcome, metric=names[0])
+        if isinstance(self.refit, Best) and names:
+            trials = [self.refit.unguided(trial) for trial in outcome.trials]
+            return replace(outcome, trials=trials, at_least=self.refit.at_least)
+        return outcome
 
     def _keep_results(self, problem: Problem, outcome: Outcome) -> None:
         """Drop the last winner, so that it cannot be mistaken for this search's."""
@@ -195,25 +318,40 @@ class SearchCV(SelfPickling, BaseSearchCV):
             self._keep_table(problem, outcome)
 
     def _keep_table(self, problem: Problem, outcome: Outcome) -> None:
-        rows = self._row_order(outcome)
+        outcome = self._described(problem, outcome)
         self.__dict__.update(outcome.attributes())
         self.scorer_ = scorers_by_name(problem.scorer) or problem.scorer
-        self.multimetric_ = bool(metric_names(rows))
+        self.multimetric_ = bool(outcome.metrics)
         self.n_splits_ = outcome.n_folds
-        self.cv_results_ = cv_results(rows, problem)
+        self.cv_results_ = cv_results(outcome, self._row_order(outcome), self.return_train_score)
+        warn_of_non_finite(self.cv_results_)
         if self.multimetric_ and outcome.stop_reason != "interrupted":
-            check_refit(self, metric_names(rows))
+            check_refit(self, list(outcome.metrics))
 
-    def _choose_best(self, outcome: Outcome) -> Trial:
-        results, rows = self.cv_results_, self._row_order(outcome)
+    def _choose_best(self, row: int | None) -> Trial:
+        """Name the winner. `row` is the refit rule's choice, if it has made one already."""
+        outcome, results = outcome_of(self), self.cv_results_
+        rows = self._row_order(outcome)
         if callable(self.refit):
-            self.best_index_: Any = apply_refit_rule(self.refit, results)
+            self.best_index_: Any = apply_refit_rule(self.refit, results) if row is None else row
+            self._outcome = replace(outcome, chosen=rows[self.best_index_].number)
         else:
             self.best_index_ = np.argmax(np.equal([t.number for t in rows], outcome.winner.number))
-            name = self.refit if self.multimetric_ else "score"
+        if not callable(self.refit) or isinstance(self.refit, Rule):
+            name = next(iter(outcome.metrics), "score")
             self.best_score_ = results[f"mean_test_{name}"][self.best_index_]
         self.best_params_ = results["params"][self.best_index_]
         return rows[self.best_index_]
+
+    def _keep_notes(self, evaluator: CrossValidation) -> None:
+        outcome, problem = outcome_of(self), evaluator.problem
+        self._outcome = replace(
+            outcome,
+            is_refitted=bool(self.refit),
+            hard_bounds=hard_bounds(problem.estimator, outcome.winner.params, problem.X),
+            ignored=ignored_keys(problem.estimator, outcome.trials),
+            notes=(*outcome.notes, *self._notes(evaluator, outcome)),
+        )
 
     def _finish(self, evaluator: CrossValidation, winner: Trial, context: Any) -> None:
         if not self.refit:
@@ -231,11 +369,33 @@ class SearchCV(SelfPickling, BaseSearchCV):
         return hasattr(self, needed)
 
     def _needs_full_pickler(self) -> bool:
-        return callable(self.constraint) or callable(self.stop)
+        return any(map(callable, (self.constraint, self.stop, self.refit)))
 
     def _html_repr(self) -> str:
         diagram: str = super()._html_repr()
         return self._outcome.html() + diagram if hasattr(self, "_outcome") else diagram
+
+
+class _Choice:
+    """Asks the refit rule while the search can still finish a raced-out trial for it."""
+
+    def __init__(self, search: SearchCV, problem: Problem) -> None:
+        self._search, self._problem = search, problem
+        self.row: int | None = None
+        """The rule's last choice, unless that needed more folds."""
+
+    def ask(self, outcome: Outcome) -> Trial:
+        search, self.row = self._search, None
+        described = search._described(self._problem, outcome)
+        results = cv_results(described, search._row_order(described), search.return_train_score)
+        try:
+            row = apply_refit_rule(search.refit, results)
+        except Exception:
+            # It is asked again once `cv_results_` is kept, and raises then.
+            return next(trial for trial in outcome.trials if trial.status != "raced_out")
+        trial: Trial = outcome.trials[results["trial"][row]]
+        self.row = None if trial.status == "raced_out" else row
+        return trial
 
 
 class _Callbacks(Observer):
@@ -257,6 +417,17 @@ class _Callbacks(Observer):
             self._evaluator.hooks = Hooks(
                 search, task.call_on_fit_task_begin(estimator=search), problem
             )
+
+
+def _named(metric: Metric, name: str | None) -> Metric:
+    name = name or metric.name
+    return metric._replace(name=name.removeprefix("neg_") if metric.sign < 0 else name)
+
+
+def _check_k(k: int) -> int:
+    if not isinstance(k, Integral) or k < 1:
+        raise ValueError(f"k must be a whole number of at least 1, got {k!r}.")
+    return k
 
 
 def _check_lengths(X: Any, params: dict[str, Any]) -> None:

@@ -66,6 +66,17 @@ def describe_scorer(scorer: Any) -> Metric:
     return Metric(getattr(function, "__name__", "score"), sign, is_known and sign < 0)
 
 
+def is_at_limit(estimator: Any, name: str, value: float) -> bool:
+    """Say whether `value` is an end of the interval that scikit-learn allows a parameter."""
+    constraints = getattr(estimator, "_parameter_constraints", {}).get(name, ())
+    return any(
+        isinstance(allowed, Interval)
+        and allowed.is_satisfied_by(value)
+        and value in (allowed.left, allowed.right)
+        for allowed in constraints
+    )
+
+
 def has_callbacks(estimator: Any) -> bool:
     return bool(getattr(estimator, "_skl_callbacks", None))
 

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from skhpo.families import family_of
 from skhpo.strategies.lattice import Lattice, Params
 
 
@@ -21,6 +22,7 @@ def check_keys(estimator: Any, lattice: Lattice, configure: Callable[[Params], A
             for swap in swaps:
                 owner = configure(swap) if swap else estimator
                 known: Any = owner.get_params(deep=True) if hasattr(owner, "get_params") else {}
+                _check_with_family(key, owner, known)
                 if key in known:
                     continue
                 try:
@@ -33,6 +35,21 @@ def check_keys(estimator: Any, lattice: Lattice, configure: Callable[[Params], A
                     raise UnknownKeyError(
                         key, f"estimator {type(owner).__name__}", known
                     ) from error
+
+
+def _check_with_family(key: str, estimator: Any, params: Params) -> None:
+    """Boosters take any name, and have several for one parameter."""
+    path, _, name = key.rpartition("__")
+    family = family_of(model := params.get(path) if path else estimator)
+    if family.prefix:  # a pipeline's own parameter
+        return
+    if family.is_misspelt(name):
+        raise UnknownKeyError(name, type(model).__name__, family.known_keys()).within(key)
+    if (held := family.overriding_key(name)) is not None:
+        raise ValueError(
+            f"{key!r} would have no effect: {type(model).__name__} has {held!r} set, which is the "
+            f"same parameter and takes precedence. Search {key.removesuffix(name) + held!r}."
+        )
 
 
 def _with_prefix(
@@ -53,7 +70,7 @@ def check_arguments(func: Callable[..., Any], lattice: Lattice) -> None:
         return
     name = getattr(func, "__name__", repr(func))
     takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-    for grid in lattice.grids:
+    for grid, conditions in zip(lattice.grids, lattice.conditions, strict=True):
         if not takes_any and (unknown := sorted(grid.keys() - signature.parameters.keys())):
             raise UnknownKeyError(unknown[0], f"function {name}", signature.parameters)
         try:
@@ -63,6 +80,21 @@ def check_arguments(func: Callable[..., Any], lattice: Lattice) -> None:
                 f"{name}(**params) cannot be called with the variables {list(grid)}: {error}. "
                 "Add it to the space, or give it a default."
             ) from None
+        optional = {key for key in grid if conditions and conditions.of[key]}
+        if needed := sorted(
+            optional & signature.parameters.keys() - default_arguments(func).keys()
+        ):
+            raise ValueError(
+                f"{needed[0]!r} is not passed to {name} where its When fails. Give it a default."
+            )
+
+
+def default_arguments(func: Callable[..., Any] | None) -> Params:
+    try:
+        arguments = inspect.signature(func).parameters.values() if func else ()
+    except ValueError:  # some built-in functions have no signature
+        return {}
+    return {a.name: a.default for a in arguments if a.default is not a.empty}
 
 
 class UnknownKeyError(ValueError):

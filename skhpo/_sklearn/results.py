@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
-from skhpo._sklearn.evaluation import Problem
 from skhpo._sklearn.internals import param_columns
+from skhpo.engine.outcome import Outcome
+from skhpo.engine.ranking import Scores, tabulate
 from skhpo.trial import FoldResult, Trial, without_frames
 
+_NAN_CAUSE = "The scorer returned NaN. It may be undefined on these rows, as R² is on one row."
 _MOST_CAUSES_SHOWN = 5
 
 
@@ -23,64 +24,41 @@ def metric_names(trials: Sequence[Trial]) -> list[str]:
     return next((list(r.test) for t in trials for r in t.folds.values() if r.test), [])
 
 
-def cv_results(trials: Sequence[Trial], problem: Problem) -> dict[str, Any]:
-    """Build `GridSearchCV`'s table, one row for each of `trials`, with our three extra keys."""
-    shape = len(trials), len(problem.splits)
-    ran = np.zeros(shape, dtype=bool)
-    for row, trial in enumerate(trials):
-        ran[row, list(trial.folds)] = True
-    n_run = ran.sum(axis=1)
-    status = np.array([trial.status for trial in trials], dtype=object)
-    fill = np.nan if isinstance(problem.error_score, str) else problem.error_score
+def cv_results(outcome: Outcome, rows: Sequence[Trial], train_too: bool) -> dict[str, Any]:
+    """Build `GridSearchCV`'s table for the trials in the order of `rows`, with our three keys."""
+    trials, fill = outcome.trials, outcome.error_score
+    places = {trial.number: place for place, trial in enumerate(trials)}
+    order = np.array([places[trial.number] for trial in rows], dtype=int)
     table: dict[str, Any] = {}
 
-    def add(key: str, read: Callable[[FoldResult], float], is_score: bool = True) -> np.ndarray:
-        values = np.full(shape, np.nan)
-        values[ran] = [read(t.folds[fold]) for t in trials for fold in sorted(t.folds)]
-        if is_score:
-            table.update({f"split{fold}_{key}": column for fold, column in enumerate(values.T)})
-        with np.errstate(invalid="ignore"):
-            mean = np.where(ran, values, 0).sum(axis=1) / n_run
-            spread = np.where(ran, (values - mean[:, None]) ** 2, 0).sum(axis=1) / n_run
-        table[f"mean_{key}"], table[f"std_{key}"] = mean, np.sqrt(spread)
-        if is_score and not np.isfinite(mean).all():
-            side = key.partition("_")[0]
-            warnings.warn(f"One or more of the {side} scores are non-finite: {mean}", stacklevel=5)
-        return values
+    def add(key: str, scores: Scores) -> None:
+        table.update({f"split{k}_{key}": column for k, column in enumerate(scores.splits[order].T)})
+        table[f"mean_{key}"], table[f"std_{key}"] = scores.mean[order], scores.std[order]
 
-    def add_metric(name: str, read_test: Callable[[FoldResult], float]) -> None:
-        values = add(f"test_{name}", read_test)
-        table[f"rank_test_{name}"] = rank(values, table[f"mean_test_{name}"], status)
-        if problem.return_train_score:
-            add(f"train_{name}", lambda result: result.train.get(name, fill))
+    def train_score(name: str) -> Callable[[FoldResult], float]:
+        return lambda result: result.train.get(name, fill)
 
-    add("fit_time", lambda result: result.fit_time, is_score=False)
-    add("score_time", lambda result: result.score_time, is_score=False)
-    params = [dict(trial.params) for trial in trials]
+    for key in ("fit_time", "score_time"):
+        times = [[getattr(result, key) for result in trial.folds.values()] for trial in rows]
+        table[f"mean_{key}"] = np.array([np.mean(own) for own in times])
+        table[f"std_{key}"] = np.array([np.std(own) for own in times])
+    params = [dict(trial.params) for trial in rows]
     table.update(param_columns(params), params=params)
-    for name in (names := metric_names(trials)):
-        add_metric(name, lambda result, name=name: result.test.get(name, fill))  # type: ignore[misc]
-    if not names:
-        add_metric("score", lambda result: fill if result.error else result.score)
-    order = rankdata([trial.number for trial in trials], method="ordinal").astype(int) - 1
-    return table | {"trial": order, "status": status, "n_splits_run": n_run}
+    for name in metric_names(trials) or ["score"]:
+        add(f"test_{name}", scores := outcome.scores(name))
+        table[f"rank_test_{name}"] = scores.ranks()[order]
+        if train_too:
+            failed = scores.failed.tolist()
+            add(f"train_{name}", tabulate(trials, outcome.n_folds, train_score(name), failed))
+    status = np.array([trial.status for trial in rows], dtype=object)
+    return table | {"trial": order, "status": status, "n_splits_run": outcome.n_splits_run()[order]}
 
 
-def rank(splits: np.ndarray, mean: np.ndarray, status: np.ndarray) -> np.ndarray:
-    """Rank complete trials, then raced-out ones by their gap on shared folds, then failed."""
-    scored = (status == "complete") & ~np.isnan(mean)
-    raced = (status == "raced_out") & ~np.isnan(mean)
-    merit = np.where(np.isnan(mean), 0, mean)
-    if raced.any() and scored.any():
-        leader = splits[np.flatnonzero(scored)[mean[scored].argmax()]]
-        with np.errstate(invalid="ignore"):
-            gaps = np.nan_to_num(splits[raced] - leader)
-        merit[raced] = gaps.sum(axis=1) / (~np.isnan(splits[raced])).sum(axis=1)
-    ranks = np.empty(len(mean), dtype=np.int32)
-    tier = np.select([scored, raced, ~np.isnan(mean)], [0, 1, 2], default=3)
-    for level in range(4):
-        ranks[tier == level] = rankdata(-merit[tier == level], method="min") + (tier < level).sum()
-    return ranks
+def warn_of_non_finite(results: dict[str, Any]) -> None:
+    for key, means in results.items():
+        if key.startswith(("mean_test_", "mean_train_")) and not np.isfinite(means).all():
+            side = key.split("_")[1]
+            warnings.warn(f"One or more of the {side} scores are non-finite: {means}", stacklevel=5)
 
 
 def report_failures(trials: Sequence[Trial], error_score: float | str, scoring_too: bool) -> None:
@@ -90,6 +68,12 @@ def report_failures(trials: Sequence[Trial], error_score: float | str, scoring_t
     """
     results = [r for t in sorted(trials, key=lambda t: t.number) for r in t.folds.values()]
     causes = Counter(r.error for r in results if r.error and (scoring_too or not r.scoring_failed))
+    n_nan = sum(result.failed and not result.error for result in results)
+    if scoring_too and n_nan and all(trial.status == "failed" for trial in trials):
+        raise ValueError(
+            f"None of the {len(trials)} candidates has a score on every fold, so there is no "
+            f"winner. {_NAN_CAUSE} Choose another scoring, or larger test folds."
+        )
     if not causes:
         return
     details = "".join(

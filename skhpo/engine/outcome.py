@@ -5,21 +5,27 @@ from __future__ import annotations
 import html
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from skhpo.engine.ranking import ranking
+from skhpo.engine.notes import edge_notes, gain_note, noise_note, without_effect
+from skhpo.engine.ranking import Scores, guiding_scores, ranking, shortfall, tabulate
 from skhpo.engine.state import SearchState, StopReason
+from skhpo.strategies.axis import same
 from skhpo.strategies.lattice import Lattice
-from skhpo.trial import Trial
+from skhpo.trial import Candidate, Metric, Trial
 from skhpo.warm_start.review import WarmStartReport
 
 if TYPE_CHECKING:
     import optuna
     import pandas as pd
+
+    from skhpo.engine.leaderboard import Leaderboard
 
 _ROWS_IN_NOTEBOOK = 10
 _REASONS = {
@@ -50,6 +56,23 @@ class Outcome:
     stop_reason: StopReason | None
     visits_all: bool
     warm_start_report: WarmStartReport | None
+    initial: Sequence[Candidate] = ()
+    own: Candidate | None = None
+    """The model's own settings. The winner is compared with them if there is no `initial`."""
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    """Where there are several, each under its key in `FoldResult.test`; the guiding one first."""
+    error_score: float = math.nan
+    at_least: Mapping[str, float] = field(default_factory=dict)
+    """Bounds on metrics. Trials that meet them rank first."""
+    chosen: int | None = None
+    """The number of the trial that a rule chose, which then is the winner."""
+    is_refitted: bool = False
+    hard_bounds: frozenset[str] = frozenset()
+    """The variables in which the model allows nothing beyond the winner's value."""
+    ignored: frozenset[str] = frozenset()
+    """The variables that the model is known to have ignored in every trial."""
+    notes: tuple[str, ...] = ()
+    """What else the summary should say of the winner. None may contain ``"; "``."""
 
     @classmethod
     def of(cls, state: SearchState) -> Outcome:
@@ -65,15 +88,45 @@ class Outcome:
             stop_reason=state.stop_reason,
             visits_all=state.visits_all,
             warm_start_report=state.warm_start_report,
+            initial=state.options.first,
+            own=state.options.own,
         )
 
+    def scores(self, name: str | None = None) -> Scores:
+        """Tabulate the guiding metric or, of several, the one with this key."""
+        is_guide = name is None or name == next(iter(self.metrics), "score")
+        # Under bounds, a trial that misses them may rightly score above the winner.
+        if is_guide and not self.at_least:
+            return self._guiding_scores
+        key, fill = name or next(iter(self.metrics)), self.error_score
+        failed = [
+            any(r.failed and (is_guide or key not in r.test) for r in trial.folds.values())
+            for trial in self.trials
+        ]
+        return tabulate(self.trials, self.n_folds, lambda r: r.test.get(key, fill), failed)
+
     def ranked(self) -> list[tuple[int, Trial]]:
-        """List the trials with their places in the order of evaluation, best first."""
-        return [(place, self.trials[place]) for place in ranking(self.trials, self.lattice)]
+        """List the trials with their places in the order of evaluation, best first.
+
+        A raced-out trial stands where its estimate puts it, but never first.
+        """
+        return [(place, self.trials[place]) for place in self._order]
+
+    def leaders(self) -> list[tuple[int, Trial]]:
+        """List the winner, the other complete trials and then the raced-out ones, as `ranked`."""
+        usable = (entry for entry in self.ranked() if entry[1].status != "failed")
+        winner = self.winner
+        return sorted(usable, key=lambda e: (e[1] is not winner, e[1].status != "complete"))
 
     @property
     def winner(self) -> Trial:
-        return self.ranked()[0][1]
+        chosen = (trial for trial in self.trials if trial.number == self.chosen)
+        return next(chosen, None) or self.trials[self._order[0]]
+
+    def misses_bounds(self) -> np.ndarray:
+        """Say how far each trial falls short of `at_least`."""
+        means = {name: self.scores(name).mean for name in self.at_least}
+        return shortfall(means, self.at_least) if means else np.zeros(len(self.trials))
 
     def attributes(self) -> dict[str, Any]:
         """Give the fitted attributes that every front end has."""
@@ -85,63 +138,117 @@ class Outcome:
             "warm_start_report_": self.warm_start_report,
         }
 
-    def summary(self) -> pd.DataFrame:
-        import pandas as pd
+    def summary(self) -> Leaderboard:
+        from skhpo.engine.leaderboard import Leaderboard
 
-        ranked = self.ranked()
-        trials = [trial for _, trial in ranked]
+        order, trials = self._order, [trial for _, trial in self.ranked()]
 
         def per_fold(read: str) -> list[float]:
             return [float(np.mean([getattr(r, read) for r in t.folds.values()])) for t in trials]
 
-        head: dict[str, Any] = {
-            "trial": [place for place, _ in ranked],
-            self.metric: [self.sign * trial.score for trial in trials],
-        }
+        def shown(scores: Scores, sign: int) -> np.ndarray:
+            return np.where(scores.failed, np.nan, sign * scores.mean + 0.0)[order]
+
+        guide = self.scores()
+        head: dict[str, Any] = {"trial": order, self.metric: shown(guide, self.sign)}
         tail: dict[str, Any] = {"status": [trial.status for trial in trials]}
         if self.n_folds > 1:
-            with np.errstate(invalid="ignore"):
-                head["std"] = [float(np.std(list(trial.scores.values()))) for trial in trials]
-            tail["n_splits_run"] = [len(trial.folds) for trial in trials]
+            head["std"] = np.where(guide.failed, np.nan, guide.std)[order]
+            tail["n_splits_run"] = self.n_splits_run()[order]
+        for key, metric in list(self.metrics.items())[1:]:
+            label = f"test_{key}" if metric.name in head else metric.name
+            head[label] = shown(self.scores(key), metric.sign)
         tail["fit_time"] = per_fold("fit_time")
         if any(score_times := per_fold("score_time")):
             tail["score_time"] = score_times
-        if trials and trials[0].status == "complete" and (edges := self.edges(trials[0])):
-            tail["note"] = ["; ".join(edges)] + [""] * (len(trials) - 1)
-        taken = {*head, *tail, "note"}
-        params = {
-            f"param_{name}" if name in taken else name: _column(name, trials)
-            for name in dict.fromkeys(name for trial in trials for name in trial.params)
-        }
-        table = pd.DataFrame(head | params | tail)
-        return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="rank"))
+        if self.is_refitted:
+            winner = self.winner
+            tail["refitted"] = [trial is winner for trial in trials]
+        if trials and (winner := self.winner).status == "complete" and (notes := self._notes()):
+            tail["note"] = ["; ".join(notes) if trial is winner else "" for trial in trials]
+        return Leaderboard.of(trials, head, tail)
 
-    def edges(self, trial: Trial) -> list[str]:
-        """Say which of a trial's values lie at an end of their range."""
-        notes = []
-        for name, axis in self.lattice.grids[trial.node.grid].items():
-            # Of two values, either is an end.
-            if name in trial.params and axis.n_ordered > 2:
-                index = axis.nearest(trial.params[name])
-                if index in (0, axis.n_ordered - 1):
-                    notes.append(f"{name} is at the {'top' if index else 'bottom'} of its range")
-        return notes
+    def n_splits_run(self) -> np.ndarray:
+        """Count each trial's folds that ran to their end."""
+        return np.array([sum(not r.cut for r in t.folds.values()) for t in self.trials], dtype=int)
+
+    def curves(self) -> pd.DataFrame:
+        """Give what training logged, with a row for each epoch of each fit. Epochs count from 1."""
+        import pandas as pd
+
+        rows = [
+            {"trial": place, "fold": fold, "epoch": epoch + 1, "status": trial.status}
+            | {name: values[epoch] for name, values in logs.items() if epoch < len(values)}
+            for place, trial in enumerate(self.trials)
+            for fold, logs in ((fold, trial.folds[fold].curves) for fold in sorted(trial.folds))
+            for epoch in range(max(map(len, logs.values()), default=0))
+        ]
+        return pd.DataFrame(rows, columns=None if rows else ["trial", "fold", "epoch", "status"])
+
+    def curve_names(self) -> list[str]:
+        """List what training logged, with the curve that is nearest to the metric first."""
+        results = (result for trial in self.trials for result in trial.folds.values())
+        names = dict.fromkeys(name for result in results for name in result.curves)
+        own = self.metric.removeprefix("val_")
+        preferred = [f"val_{own}", "val_loss", own, "loss"]
+        return list(dict.fromkeys([*(name for name in preferred if name in names), *names]))
 
     def html(self) -> str:
         line = f"{len(self.trials):,} trials and {self.n_fits:,} fits in {self.seconds:,.1f} s."
         line += f" Stopped because {_REASONS[self.stop_reason]}."
-        full = self.lattice.size if not self.lattice.continuous else len(self.trials)
+        # Nobody would have run every node of a range.
+        has_range = any(axis.is_range for grid in self.lattice.grids for axis in grid.values())
+        full = len(self.trials) if has_range else self.lattice.size
         if (saved := full * self.n_folds - self.n_fits) > 0:
-            against = "running every fold" if self.lattice.continuous else "the full grid"
+            against = "running every fold" if has_range else "the full grid"
             line += f" That is {saved:,} fits fewer than {against}."
-        table = self.summary().head(_ROWS_IN_NOTEBOOK)
-        body = table.to_html(escape=True, float_format="{:.4g}".format, border=0)
+        table = self.summary()
+        winner = self.winner if self.trials else None
+        rows = [r for r, (_, t) in enumerate(self.ranked()) if r < _ROWS_IN_NOTEBOOK or t is winner]
+        body = table.iloc[rows].brief_html()
+        if any(table["status"].iloc[rows] == "raced_out"):
+            line += " The scores of raced-out trials are estimates."
         return f'<div class="skhpo-search"><p>{html.escape(line)}</p>{body}</div>'
 
     def to_study(self, storage: Any, study_name: str | None) -> optuna.Study:
-        from skhpo.engine.study import to_study
+        from skhpo.engine.study import add_trials, create_study
 
-        return to_study(self.lattice, self.trials, self.metric, self.sign, storage, study_name)
+        study = create_study(storage, study_name, self.metric, self.sign)
+        if self.trials:
+            curve = next(iter(self.curve_names()), None)
+            misses = self.misses_bounds() if self.at_least else None
+            means = self.scores().mean
+            add_trials(study, self.lattice, self.trials, means, self.winner, curve, misses)
+        return study
+
+    @cached_property
+    def _guiding_scores(self) -> Scores:
+        return guiding_scores(self.trials, self.n_folds, self.error_score)
+
+    @cached_property
+    def _order(self) -> list[int]:
+        scores = self.scores()
+        misses = np.where(scores.failed, np.inf, self.misses_bounds())
+        return ranking(self.trials, self.lattice, misses, scores.ranks())
+
+    def _notes(self) -> list[str]:
+        winner, ranked, misses = self.winner, self.ranked(), self.misses_bounds()
+        trials, notes = [trial for _, trial in ranked], []
+        starts = self.initial or ([] if self.own is None else [self.own])
+        baselines = ((p, t) for p, t in ranked if any(_is_trial_of(t, c) for c in starts))
+        if len(trials) > 1 and (baseline := next(baselines, None)):
+            name = "the initial settings" if self.initial else "the model's own settings"
+            notes.append(gain_note(winner, baseline[1], f"{name} (trial {baseline[0]})"))
+        idle = sorted({*self.ignored, *without_effect(trials, self.lattice)})
+        rivals = [
+            trial
+            for place, trial in ranked
+            if trial.status == "complete" and not misses[place] and not _alike(trial, winner, idle)
+        ]
+        notes += noise_note(winner, rivals)
+        notes += [f"{name} changed no score" for name in idle]
+        notes += edge_notes(winner, trials, self.lattice, {*idle, *self.hard_bounds})
+        return [*notes, *self.notes]
 
 
 def outcome_of(search: Any) -> Outcome:
@@ -155,9 +262,12 @@ def outcome_of(search: Any) -> Outcome:
     return outcome
 
 
-def _column(name: str, trials: list[Trial]) -> Any:
-    """Keep each value as it is: pandas would turn `None` into NaN and 1 into 1.0."""
-    import pandas as pd
+def _is_trial_of(trial: Trial, candidate: Candidate) -> bool:
+    return trial.node.grid == candidate.node.grid and _alike(trial, candidate)
 
-    values = [trial.params.get(name, math.nan) for trial in trials]
-    return pd.Series(values, dtype=None if len(set(map(type, values))) == 1 else object)
+
+def _alike(one: Trial, other: Trial | Candidate, apart_from: Sequence[str] = ()) -> bool:
+    names = one.params.keys() - apart_from
+    return names == other.params.keys() - apart_from and all(
+        same(one.params[name], other.params[name]) for name in names
+    )

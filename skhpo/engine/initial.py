@@ -1,0 +1,67 @@
+"""Open a search at given settings, or at the model's own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from skhpo.engine.options import SearchOptions
+from skhpo.space import Space
+from skhpo.strategies.axis import same
+from skhpo.strategies.lattice import Lattice, Params
+
+Initial = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+
+def with_initial(
+    options: SearchOptions, lattice: Lattice, initial: Initial, own: Mapping[str, Any]
+) -> SearchOptions:
+    """Make the `initial` settings run first. Without any, a guided search opens at `own`.
+
+    `own` is the model's value for each variable, and stands in for a missing key.
+    """
+    given = as_settings(initial)
+    if not given:
+        return replace(options, own=lattice.own_candidate(own))
+    if (n_trials := options.budget.n_trials) is not None and n_trials < len(given):
+        raise ValueError(
+            f"initial has {len(given)} settings, but n_trials is {n_trials}. They count as "
+            "trials, so raise n_trials or give fewer."
+        )
+    try:
+        first = [lattice.candidate_for(_spelt_out(each, lattice), own) for each in given]
+    except ValueError as error:
+        raise ValueError(f"Invalid initial settings. {error}") from None
+    return replace(options, first=first)
+
+
+def as_settings(initial: Initial) -> list[Params]:
+    """Read one dict, or several, as a list."""
+    given = [initial] if isinstance(initial, Mapping) else [] if initial is None else initial
+    if not isinstance(given, Sequence) or not all(isinstance(each, Mapping) for each in given):
+        raise TypeError(
+            "initial must be a list of dicts with one value for each variable, such as "
+            f"[{{'C': 3.7, 'gamma': 0.02}}]. Got {initial!r}."
+        )
+    return [dict(each) for each in given]
+
+
+def _spelt_out(given: Params, lattice: Lattice) -> Params:
+    """Read ``{"model": SVC(C=3)}`` as the listed ``SVC()`` with ``model__C=3``."""
+    for key, value in given.items():
+        if not hasattr(value, "get_params") or isinstance(value, type):
+            continue
+        for grid in (grid for grid in lattice.grids if key in grid):
+            for choice in (choice for choice in grid[key].values if type(choice) is type(value)):
+                listed = choice.get_params()
+                changed = {
+                    f"{key}__{name}": inner
+                    for name, inner in value.get_params().items()
+                    if not (isinstance(inner, Space) or hasattr(inner, "get_params"))
+                    and name not in ("steps", "transformers", "estimators")
+                    and not same(inner, listed.get(name))
+                }
+                if changed.keys() <= grid.keys():
+                    given = changed | given | {key: choice}
+    return given

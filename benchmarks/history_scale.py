@@ -58,7 +58,7 @@ def fill(path):
             past = replace(
                 past, trials={c: [] for c in past.trials}, fits={c: [] for c in past.fits}
             )
-            experiments[past.id] = past.extended(records, {})
+            experiments[past.id] = past.extended(records)
 
 
 def made_up_trial(number, rng):

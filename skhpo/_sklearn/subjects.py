@@ -14,11 +14,10 @@ import numpy as np
 import sklearn
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 
-from skhpo._sklearn.internals import PassthroughScorer, count_rows
+from skhpo._sklearn.internals import PassthroughScorer, count_rows, take_param_rows
 from skhpo.fingerprint import readers
-from skhpo.history.subject import Subject
+from skhpo.history.subject import Subject, changes_no_score
 from skhpo.history.values import SCALARS
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ def problem_subject(problem: Problem) -> Subject:
         parts={
             "data": (problem.X, problem.y),
             "splits": problem.splits,
-            "fit parameters": sorted(problem.fit_params.items()),
+            "fit parameters": sorted(p for p in problem.fit_params.items() if not changes_no_score(*p)),
             "scorer": (problem.scorer, sorted(problem.score_params.items()), problem.guide),
             "error_score": stand_in if is_number else None,
             "estimator, or the code that it reaches": estimator,
@@ -60,6 +59,8 @@ def problem_subject(problem: Problem) -> Subject:
         # Setting a part anew resets what is inside it, so only plain values count as defaults.
         defaults={name: value for name, value in settings.items() if type(value) in SCALARS},
         needs_train_scores=problem.return_train_score,
+        is_unseeded=any(n.endswith("random_state") and v is None for n, v in settings.items()),
+        n_scored_rows=max(1, min(len(test) for _, test in problem.splits)),
     )
 
 
@@ -73,7 +74,7 @@ def output_checksum(fitted: Any, X: Any) -> float | None:
         n_rows = count_rows(X)
         rows = np.linspace(0, n_rows - 1, min(n_rows, _MOST_ROWS_TO_SAMPLE)).astype(int)
         method = next(name for name in _OUTPUT_METHODS if hasattr(fitted, name))
-        outputs = np.ravel(getattr(fitted, method)(_safe_indexing(X, rows)))
+        outputs = np.ravel(getattr(fitted, method)(take_param_rows(X, {"X": X}, rows)["X"]))
         if outputs.dtype.kind not in "biuf":
             outputs = np.array([zlib.crc32(str(label).encode()) for label in outputs])
         return float(np.nan_to_num(outputs) @ (2 + np.sin(np.arange(len(outputs)))))

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import json
+import math
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from skhpo.engine.carry_over import carry_over, choose_carried
 from skhpo.engine.job import Evaluator
 from skhpo.engine.options import SearchOptions
+from skhpo.engine.pool import on_driver
+from skhpo.engine.recheck import Recheck
 from skhpo.engine.state import Observer, SearchState
+from skhpo.engine.stored import Locator, StoredTrial, carry_over, choose_carried, enter_winner
 from skhpo.fingerprint import fingerprint
 from skhpo.history import store
-from skhpo.history.experiment import Experiment, Record, is_whole
+from skhpo.history.experiment import Experiment, Record, is_whole, merge
 from skhpo.history.history import History, as_history
 from skhpo.history.identity import Identity
-from skhpo.history.inputs import CHANGED, OTHER_CODE, Inputs, Watch, combine
 from skhpo.history.recorder import HistoryWarning, Recorder
-from skhpo.history.subject import Lineage, Subject
 from skhpo.history.values import plain
 from skhpo.trial import Candidate, FoldResult, Trial, without_frames
 from skhpo.warm_start.placement import Placement
@@ -31,6 +32,9 @@ from skhpo.warm_start.review import Review, WarmStartReport
 
 _CONFINING_SAMPLERS = ("GridSampler", "PartialFixedSampler")
 _OVERRIDE = "If it changes no score, pass History(path, assume_unchanged=True)."
+_OTHER_MODEL = (
+    "the model that is built, its starting weights, or a file that a parameter names has changed."
+)
 
 
 def attach_history(state: SearchState, evaluator: Evaluator, options: SearchOptions) -> None:
@@ -45,104 +49,196 @@ def attach_history(state: SearchState, evaluator: Evaluator, options: SearchOpti
             f"warm_start would try settings that the {sampler} excludes. Put those limits in the "
             "search space and use another sampler, or set warm_start=False."
         )
-    subject = evaluator.subject(state.strategy.lattice)
-    resume = Resume(as_history(options.history), subject, state, sampler not in _CONFINING_SAMPLERS)
-    state.warm_start_report = resume.open(options)
-    evaluator.watch = resume.watch
+    resume = Resume(as_history(options.history), evaluator, state, options)
+    state.warm_start_report = resume.open(may_add_trials=sampler not in _CONFINING_SAMPLERS)
 
 
 class Resume(Observer):
     """One search's use of a history."""
 
     def __init__(
-        self, history: History, subject: Subject, state: SearchState, may_carry: bool
+        self, history: History, evaluator: Evaluator, state: SearchState, options: SearchOptions
     ) -> None:
-        self._history, self._subject, self._state = history, subject, state
-        self._may_carry = may_carry and not self._visits_all()
-        self._past = store.load(history.path)
-        self._identity = Identity(subject, state.strategy.lattice)
-        self.watch: Callable[..., FoldResult] = Watch(self._identity.code)
+        self._history, self._evaluator = history, evaluator
+        self._state, self._options = state, options
+        lattice = state.strategy.lattice
+        self._subject = evaluator.subject(lattice)
+        self._identity = Identity(self._subject, lattice, options.n_jobs)
+        self._locator = Locator(self._identity, lattice, options.first)
         self._known: dict[str, Record] = {}
         self._known_settings: set[str] = set()
         self._held: dict[str, Record] = {}
         """What this very experiment has stored already."""
+        self._winners: list[tuple[float, StoredTrial]] = []
+        """Earlier runs' best trials, each with the number of trials that a search needs to skip it."""
         self._has_explained = False
+        evaluator.samples_outputs = True
 
-    def open(self, options: SearchOptions) -> WarmStartReport | None:
+    def open(self, may_add_trials: bool) -> WarmStartReport | None:
         """Find the experiment to continue or start one, and set the search on its course."""
-        subject, state = self._subject, self._state
-        warm, seed, lineage = options.warm_start, options.seed, options.lineage
-        # These decide which candidates come up. A budget only decides how many do.
-        course = [seed, *map(plain, (options.strategy, options.sampler, warm))]
+        subject, state, options = self._subject, self._state, self._options
+        warm, seed, lattice = options.warm_start, options.seed, state.strategy.lattice
+        visits_all = state.budget.covers(lattice.size)
+        past = list(store.load(self._history.path).values())
         data = profile(subject.X, subject.y, subject.task)
-        new = self._describe(course, lineage, data.stored)
-        same = self._gather(new)
-        resumed = next((past for past in reversed(same) if past.search == new.search), None)
-        others = [past for past in self._past.values() if past is not resumed]
-        review = Review(new, data, others) if warm else None
-        if resumed is not None:
-            new = replace(new, id=resumed.id, started=resumed.started, plan=resumed.plan)
-            self._held = {record.key: record for record in resumed.records()}
-        else:
-            if self._may_carry and any(past.space != new.space for past in same):
-                new.plan["carried"] = choose_carried(self._known.values(), self._identity, state)
-            if review is not None:
-                placement = Placement(state.strategy.lattice, self._identity.store)
-                new.plan["prior"] = review.plan(warm, placement, seed)
+        new = self._describe(data.stored)
+        same = self._checked(self._same_problem(past), new)
         if not same:
-            self._explain_miss(new, is_expected=bool(warm or lineage.member))
-        self._past = {}
+            self._explain_miss(new, past, is_expected=bool(warm or options.lineage.member))
+        self._known = self._usable(same)
+        self._known_settings = {record.settings for record in self._known.values()}
+        resumed = next((each for each in same if each.search == new.search), None)
+        if resumed is not None:
+            kept = {name: getattr(resumed, name) for name in ("id", "started", "origin", "plan")}
+            new = replace(new, **kept)
+            self._held = {record.key: record for record in resumed.records()}
+        elif same:
+            new = replace(new, origin=same[0].origin)
+        ranked = self._ranked(self._known) if may_add_trials and not visits_all else []
+        self._note_winners(ranked, same, resumed)
+        is_new_space = any(each.space != new.space for each in same)
+        if resumed is None and (is_new_space or any(not each.search for each in same)):
+            new.plan["carried"] = choose_carried(ranked, state, is_new_space)
+        report = None
+        if warm:
+            with on_driver():
+                review = Review(new, data, [each for each in past if each is not resumed])
+                if resumed is None:
+                    placement = Placement(lattice, self._identity.store)
+                    new.plan["prior"] = review.plan(warm, placement, seed)
+                # Results reach a search of every node in any order, so they must not steer it.
+                state.strategy, report = review.follow(
+                    new.plan["prior"], state.strategy, seed, adapts=not visits_all
+                )
         self._recorder = Recorder(self._history.path, new)
         state.observers.append(self)
-        report = None
-        if review is not None:
-            # Results reach a search of every node in any order, so they must not steer it.
-            state.strategy, report = review.follow(
-                new.plan["prior"], state.strategy, seed, adapts=not self._visits_all()
-            )
-        carried = [self._known[key] for key in new.plan.get("carried", ()) if key in self._known]
-        carry_over(carried, self._identity, state)
+        by_key = {trial.record.key: trial for trial in ranked}
+        carried = (by_key[key] for key in new.plan.get("carried", ()) if key in by_key)
+        carry_over((trial for trial in carried if self.recall(trial.candidate)), state)
         return report
 
     def recall(self, candidate: Candidate) -> Mapping[int, FoldResult]:
-        key = self._identity.key(candidate.params)
-        if key not in self._known:
-            if key.partition("-")[0] in self._known_settings:
-                self._explain("the model that is built, or its starting weights, have changed.")
+        if not self._known or self._identity.settings(candidate.params) not in self._known_settings:
             return {}
-        if key in self._identity.doubts and not self._history.assume_unchanged:
-            self._explain(f"{self._identity.doubts[key]}. {_OVERRIDE}")
+        if obstacle := self._obstacle(candidate, self._known):
+            self._explain(obstacle)
             return {}
-        return self._known[key].folds
+        return self._known[self._identity.key(candidate.params)].folds
 
     def on_folds(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
         record = self._record(number, candidate)
         held = self._held[record.key].folds if record.key in self._held else {}
-        news = {f: _discreet(r) for f, r in folds.items() if not (r.reused and f in held)}
-        inputs: Inputs = {}
-        for result in folds.values():
-            combine(inputs, result.inputs)
-        if news:
-            self._recorder.add(record._replace(folds=news), inputs)
-        if inputs.get(OTHER_CODE) == CHANGED:
-            self._warn(
-                "The workers hold another version of your modules than this process does, so "
-                "these scores will not be reused. Restart Python after editing a module."
-            )
+        if news := {f: _discreet(r) for f, r in folds.items() if not (r.reused and f in held)}:
+            self._recorder.add(record._replace(folds=news))
 
     def on_trial(self, trial: Trial, leader: Trial | None) -> None:
         if trial.status == "raced_out":
             record = self._record(trial.number, Candidate(trial.node, trial.params))
             if not self._held.get(record.key, record).raced_out:
-                self._recorder.add(record._replace(raced_out=True), {})
+                self._recorder.add(record._replace(raced_out=True))
 
     def close(self) -> None:
-        self._recorder.close()
+        try:
+            if self._state.stop_reason not in (None, "interrupted"):
+                self._keep_stored_winner()
+        finally:
+            self._recorder.close()
 
-    def _describe(self, course: list[Any], lineage: Lineage, data: dict[str, Any]) -> Experiment:
+    def _same_problem(self, past: Sequence[Experiment]) -> list[Experiment]:
+        """Find the experiments whose digests are this problem's, newest first."""
+        is_trusted = self._history.assume_unchanged
+        if self._subject.unsure and not is_trusted:
+            self._warn(f"No score can be reused, now or later: {self._subject.unsure}. {_OVERRIDE}")
+            return []
+        checkable = (each for each in reversed(past) if is_trusted or not each.unsure)
+        return [each for each in checkable if self._identity.difference(each) is None]
+
+    def _checked(self, same: Sequence[Experiment], new: Experiment) -> list[Experiment]:
+        """Keep the experiments that a rerun agrees with, and note the others in `new`."""
+        if self._history.assume_unchanged:
+            outdated = {origin for each in same for origin in each.plan.get("refuted", ())}
+            return [each for each in same if each.origin not in outdated]
+        confirmed: list[Experiment] = []
+        obstacle = None
+        with Recheck(self._evaluator, self._subject, self._options.n_jobs) as recheck:
+            for origin in dict.fromkeys(each.origin for each in same):
+                group = [each for each in same if each.origin == origin]
+                ranked = self._ranked(self._usable(group))
+                # A trial whose own model or file has changed says nothing of the others.
+                while ranked and (obstacle := self._obstacle(ranked[0].candidate, [ranked[0].record.key])):
+                    del ranked[0]
+                if not ranked:
+                    continue
+                # Once there is a change, older scores are worth a fit only if it has been undone.
+                is_hopeless = recheck.disagreement and not any(map(recheck.has_rerun, ranked))
+                is_same_setup = all(each.setup == new.setup for each in group)
+                if not is_hopeless and recheck.confirms(ranked, is_same_setup):
+                    confirmed += group
+                else:
+                    new.plan.setdefault("refuted", []).append(origin)
+            if recheck.disagreement and not confirmed:
+                self._explain(
+                    f"a stored fit was run again, and {recheck.disagreement}. Something that the "
+                    "fits read may have changed, such as a file, the environment or the date."
+                )
+        if obstacle and not confirmed:
+            self._explain(obstacle)
+        return confirmed
+
+    def _obstacle(self, candidate: Candidate, keys: Container[str]) -> str | None:
+        """Say why a candidate cannot take the scores that are stored for its settings."""
+        key = self._identity.key(candidate.params)
+        if key in self._identity.doubts and not self._history.assume_unchanged:
+            return f"{self._identity.doubts[key]}. {_OVERRIDE}"
+        return None if key in keys else _OTHER_MODEL
+
+    def _usable(self, experiments: Iterable[Experiment]) -> dict[str, Record]:
+        """Give the stored fits that can stand in for this search's."""
+        records = []
+        for record in (record for each in experiments for record in each.records()):
+            folds = {
+                fold: replace(result, reused=True)
+                for fold, result in record.folds.items()
+                if is_whole(result)
+                and (result.train or result.cut or not self._subject.needs_train_scores)
+            }
+            records += [record._replace(folds=folds)] if folds else []
+        return merge(records, self._state.n_folds)
+
+    def _ranked(self, records: Mapping[str, Record]) -> list[StoredTrial]:
+        with on_driver():
+            return self._locator.ranked(records.values())
+
+    def _note_winners(
+        self, ranked: Sequence[StoredTrial], same: Sequence[Experiment], resumed: Experiment | None
+    ) -> None:
+        complete = [trial for trial in ranked if len(trial.whole) == self._state.n_folds]
+        for each in same:
+            keys = set(each.trials["key"])
+            best = next((trial for trial in complete if trial.record.key in keys), None)
+            if best is not None:
+                self._winners.append((math.inf if each is resumed else each.n_trials, best))
+
+    def _keep_stored_winner(self) -> None:
+        """Never end worse than an earlier run of this search, or a longer one on this problem."""
+        state = self._state
+        rivals = [trial for n_trials, trial in self._winners if n_trials > len(state.trials)]
+        best = max(rivals, key=lambda trial: trial.score, default=None)
+        lead = state.leader.score if state.leader else -math.inf
+        if best and best.score > lead and self.recall(best.candidate):
+            twins = (t for t in state.trials if self._identity.settings(t.params) == best.record.settings)
+            twin = next(twins, None)
+            if twin is None or twin.status != "complete":
+                enter_winner(best, twin and twin.number, state)
+
+    def _describe(self, data: dict[str, Any]) -> Experiment:
         identity, subject, tags = self._identity, self._subject, self._history.tags
+        options, lineage = self._options, self._options.lineage
+        # These decide which candidates come up. A budget only decides how many do.
+        course = [options.seed, *map(plain, (options.strategy, options.sampler, options.warm_start))]
+        course += [identity.settings(candidate.params) for candidate in options.first]
         return Experiment(
-            id=uuid.uuid4().hex[:12],
+            id=(id := uuid.uuid4().hex[:12]),
             started=datetime.now(UTC).isoformat(timespec="seconds"),
             tags=dict(tags),
             task=subject.task,
@@ -155,55 +251,29 @@ class Resume(Observer):
             space=identity.space,
             identity=identity.parts,
             libraries=identity.libraries,
-            files=dict(identity.files),
-            unsure=identity.unsure or "",
+            setup=identity.setup,
+            origin=id,
+            unsure=subject.unsure or "",
             search=fingerprint(json.dumps([identity.space, course, tags], sort_keys=True)),
             lineage=[lineage.family, lineage.member],
             plan={},
         )
 
-    def _gather(self, new: Experiment) -> list[Experiment]:
-        """Find the experiments on the very same problem, and take in their results."""
-        is_trusted = self._history.assume_unchanged
-        if new.unsure and not is_trusted:
-            self._warn(f"No score can be reused, now or later: {new.unsure}. {_OVERRIDE}")
-            return []
-        same = [
-            past
-            for past in self._past.values()
-            if past.identity == new.identity
-            and (is_trusted or not past.unsure)
-            and self._identity.difference(past) is None
-        ]
-        for past in same:
-            combine(new.files, past.files)
-            for record in past.records():
-                usable = {
-                    fold: replace(result, reused=True)
-                    for fold, result in record.folds.items()
-                    if is_whole(result) and (result.train or not self._subject.needs_train_scores)
-                }
-                if usable:
-                    earlier = self._known.get(record.key, record._replace(folds={}))
-                    self._known[record.key] = earlier._replace(folds={**usable, **earlier.folds})
-        self._known_settings = {key.partition("-")[0] for key in self._known}
-        return same
-
-    def _visits_all(self) -> bool:
-        return self._state.budget.covers(self._state.strategy.lattice.size)
-
     def _record(self, number: int, candidate: Candidate) -> Record:
         params = {name: self._identity.store(value) for name, value in candidate.params.items()}
         return Record(self._identity.key(candidate.params), number, params, False, {})
 
-    def _explain_miss(self, new: Experiment, is_expected: bool) -> None:
+    def _explain_miss(self, new: Experiment, past: Iterable[Experiment], is_expected: bool) -> None:
         """Speak up if the user may well have expected to resume."""
-        nearly = _most_alike(new, self._past.values())
+        nearly = _most_alike(new, past)
         if nearly is None:
             return
         changed = {name for name, part in new.identity.items() if nearly.identity.get(name) != part}
         if "data" not in changed or (changed <= {"data", "splits"} and not is_expected):
-            self._explain(self._identity.difference(nearly) or f"{nearly.unsure}. {_OVERRIDE}")
+            if reason := self._identity.difference(nearly):
+                self._explain(reason)
+            elif nearly.unsure:
+                self._explain(f"{nearly.unsure}. {_OVERRIDE}")
 
     def _explain(self, reason: str) -> None:
         self._warn(f"Stored scores in {self._history.path.name} are not reused: {reason}")

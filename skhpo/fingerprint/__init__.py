@@ -1,8 +1,8 @@
 """A digest of all that an object's behaviour can depend on: its data, its code, its globals.
 
-Equal digests mean equal behaviour, in this process or another. What cannot be read raises
-`Opaque`, so that the caller takes the slow, sure path. The files that code opens are not read
-here; `skhpo.history.inputs` follows those.
+Equal digests mean equal code and data, in this process or another. What cannot be read raises
+`Opaque`, so that the caller takes the slow, sure path. What the code takes from outside as it
+runs, such as files or the clock, is not covered.
 """
 
 from __future__ import annotations
@@ -93,7 +93,11 @@ def walk(
             if kind not in (tuple, frozenset):
                 seen[id(obj)] = len(seen), obj
             if len(seen) > MAX_OBJECTS:
-                raise Opaque(f"it reaches more than {MAX_OBJECTS:,} objects")
+                too_many = Opaque(f"it reaches more than {MAX_OBJECTS:,} objects")
+                if not skip_opaque:
+                    raise too_many
+                yield too_many, "unreadable"
+                return
             if kind not in chosen:
                 chosen[kind] = _choose_reader(kind, table)
             try:
@@ -112,10 +116,10 @@ def _choose_reader(kind: type, table: dict[type, Reader]) -> Reader:
     if kind in (list, tuple):
         return lambda items: items
     if kind is dict:
-        return lambda mapping: [part for item in mapping.items() for part in item]
+        return table.get(dict, lambda mapping: [part for item in mapping.items() for part in item])
     is_own = not is_library(kind.__module__)
     for cls in kind.__mro__:
-        if cls in table:
+        if cls in table and cls is not dict:
             return table[cls]
         if read := DATA_READERS.get((str(cls.__module__).partition(".")[0], cls.__name__)):
             return functools.partial(_data, read) if is_own else read

@@ -34,17 +34,6 @@ _PLUMBING = {
     "__warningregistry__",
 }
 _RUNS_UNSEEN_CODE = {"eval", "exec", "globals", "input", "__import__"}
-# Modules that reach outside the process, each with the attributes that do; None stands for all.
-_OUTSIDE: dict[str, tuple[str, ...] | None] = {
-    **dict.fromkeys(["subprocess", "socket", "requests", "httpx", "sqlite3", "sqlalchemy"]),
-    "urllib": ("urlopen", "urlretrieve"),
-    "os": ("system", "popen"),
-    "sys": ("argv", "modules", "stdin", "_getframe"),
-    "importlib": ("import_module", "spec_from_file_location"),
-    "runpy": None,
-    "datetime": ("now", "today", "utcnow"),
-    "pandas": ("now", "today", "read_sql", "read_sql_query", "read_sql_table"),
-}
 
 
 class ModuleView(NamedTuple):
@@ -91,9 +80,7 @@ def _function(function: FunctionType) -> Sequence[Any]:
         name = statement.name if statement.fromlist else statement.name.partition(".")[0]
         imported["." * statement.level + name] = _import(statement, scope)
     groups = reached, cells, imported
-    outside = [_reaches_outside(value, used) for group in groups for value in group.values()]
-    outside += [name for name in used.globals if name in _RUNS_UNSEEN_CODE and name not in scope]
-    warnings = [Unreadable(f"{code.co_qualname} uses {name}") for name in outside if name]
+    unseen = [name for name in used.globals if name in _RUNS_UNSEEN_CODE and name not in scope]
     added = {name: vars(builtins).get(name) for name in used.globals if name not in scope}
     return [
         code,
@@ -101,7 +88,7 @@ def _function(function: FunctionType) -> Sequence[Any]:
         *({name: _as_used(name, value, used) for name, value in g.items()} for g in groups),
         {name: value for name, value in added.items() if _is_own_code(value)},
         dict(vars(function)),
-        *warnings[:1],
+        *(Unreadable(f"{code.co_qualname} uses {name}") for name in unseen[:1]),
     ]
 
 
@@ -130,24 +117,6 @@ def _import(statement: Import, scope: dict[str, Any]) -> ModuleType | None:
         return __import__(statement.name, scope, None, statement.fromlist, statement.level)
     except ImportError:
         return None
-
-
-def _reaches_outside(value: Any, used: Mentions) -> str | None:
-    """Name the way, if any, in which code uses `value` to read what no digest can hold."""
-    if isinstance(value, ModuleType):
-        module, name = value.__name__, None
-    elif isinstance(value, type | FunctionType | type(len)):
-        module, name = str(value.__module__).replace("posix", "os"), value.__name__
-    else:
-        return None
-    top = module.partition(".")[0].lstrip("_")
-    if top not in _OUTSIDE or not is_library(module):
-        return None
-    if (attributes := _OUTSIDE[top]) is None:
-        return top
-    is_holder = isinstance(value, ModuleType | type)
-    found = (a for a in attributes if a == name or (is_holder and a in used.names))
-    return next((f"{top}.{attribute}" for attribute in found), None)
 
 
 def _as_used(name: str, value: Any, used: Mentions, within: tuple[ModuleType, ...] = ()) -> Any:

@@ -35,7 +35,7 @@ def is_library(module_name: str | None) -> bool:
     return library_of(module_name) is not None
 
 
-def is_installed(file: str) -> bool:
+def _is_installed(file: str) -> bool:
     """Say whether a file came with Python or with an installed package."""
     path = Path(file)
     return path.is_relative_to(_STANDARD_FOLDER) or not _INSTALL_FOLDERS.isdisjoint(path.parts)
@@ -43,11 +43,11 @@ def is_installed(file: str) -> bool:
 
 @functools.cache
 def _library(top: str, file: str | None) -> Library | None:
-    if top in sys.stdlib_module_names and (file is None or is_installed(file)):
+    if top in sys.stdlib_module_names and (file is None or _is_installed(file)):
         return Library("python", platform.python_version())
     if top == "skhpo":
         return Library(top, sys.modules[top].__version__)
-    return _release(top) if file is not None and is_installed(file) else None
+    return _release(top) if file is not None and _is_installed(file) else None
 
 
 @functools.cache

@@ -8,14 +8,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from skhpo.history.inputs import combine
-from skhpo.history.values import Plain
+from skhpo.history.values import SCALARS, Plain
 from skhpo.trial import FoldResult
 
 TRIAL_COLUMNS = ("key", "number", "params", "raced_out")
-RESULT_COLUMNS = ("score", "fit_time", "score_time", "test", "train", "epochs", "error", "reused")
+RESULT_COLUMNS = (
+    *("score", "fit_time", "score_time", "test", "train", "epochs", "error", "reused", "details"),
+)
 FIT_COLUMNS = ("trial", "fold", *RESULT_COLUMNS)
 _TYPES: dict[str, Any] = {"str": str, "int": int, "dict": dict, "list": list}
+_NOT_STORED = ("artifact", "shared", "inputs")
+_USUAL_DETAILS = {
+    spec.name: getattr(FoldResult(0.0), spec.name)
+    for spec in fields(FoldResult)
+    if spec.name not in (*RESULT_COLUMNS, *_NOT_STORED)
+}
 
 
 class Record(NamedTuple):
@@ -26,6 +33,11 @@ class Record(NamedTuple):
     params: dict[str, Plain]
     raced_out: bool
     folds: Mapping[int, FoldResult]
+
+    @property
+    def settings(self) -> str:
+        """The part of the key that the parameters alone decide."""
+        return self.key.partition("-")[0]
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,8 @@ class Experiment:
     space: list[dict[str, Any]]
     identity: dict[str, str]
     libraries: dict[str, str]
-    files: dict[str, str]
+    setup: str
+    origin: str
     unsure: str
     search: str
     lineage: list[str]
@@ -57,8 +70,9 @@ class Experiment:
     fits: dict[str, list[Any]] = field(default_factory=lambda: {c: [] for c in FIT_COLUMNS})
 
     @classmethod
-    def from_plain(cls, stored: Any) -> Self:
+    def from_plain(cls, stored: Any, version: int) -> Self:
         """Raise `TypeError`, `KeyError` or `ValueError` unless `stored` has the right form."""
+        stored = _from_version_1(stored) if version == 1 else stored
         experiment = cls(**stored)
         for spec in fields(cls):
             if type(stored[spec.name]) is not _TYPES[str(spec.type).partition("[")[0]]:
@@ -79,32 +93,25 @@ class Experiment:
             records[trial].folds[fold] = result_from(values)
         return records
 
-    def extended(self, records: Iterable[Record], files: Mapping[str, str]) -> Self:
-        """Add results. Adding them twice changes nothing, and only a failure is replaced."""
-        merged: dict[str, Record] = {}
-        for record in (*self.records(), *records):
-            old = merged.get(record.key, record)
-            kept = {f: r for f, r in old.folds.items() if not _gives_way(r, record.folds.get(f))}
-            folds = {**record.folds, **kept}
-            raced_out = (old.raced_out or record.raced_out) and len(folds) < self.n_folds
-            merged[record.key] = old._replace(raced_out=raced_out, folds=folds)
+    def extended(self, records: Iterable[Record]) -> Self:
+        """Add results. Adding them twice changes nothing."""
+        merged = merge([*self.records(), *records], self.n_folds)
         fits = [
             (place, fold, *result_values(result))
             for place, record in enumerate(merged.values())
             for fold, result in sorted(record.folds.items())
         ]
-        combine(all_files := dict(self.files), files)
         return replace(
             self,
-            files=all_files,
             trials={c: [getattr(record, c) for record in merged.values()] for c in TRIAL_COLUMNS},
             fits={c: [fit[i] for fit in fits] for i, c in enumerate(FIT_COLUMNS)},
         )
 
     def joined(self, other: Experiment) -> Self:
         """Add what another copy of this experiment holds."""
-        both = self.extended(other.records(), other.files)
-        return replace(both, lineage=other.lineage, unsure=self.unsure or other.unsure)
+        both, unsure = self.extended(other.records()), self.unsure or other.unsure
+        setup = self.setup if self.setup == other.setup else "several"
+        return replace(both, lineage=other.lineage, unsure=unsure, setup=setup)
 
     def scores(self) -> np.ndarray:
         """Give a row for each trial, with NaN for the folds that failed or did not run."""
@@ -117,11 +124,18 @@ class Experiment:
         trials = np.array(self.fits["trial"], dtype=int)
         return np.bincount(trials[np.isnan(self.fits["score"])], minlength=self.n_trials) > 0
 
+    def complete(self) -> np.ndarray:
+        """Say for each trial whether every fold has the score of a whole fit."""
+        found: np.ndarray = ~np.isnan(self.scores()).any(axis=1)
+        rows = zip(self.fits["trial"], self.fits["details"], strict=True)
+        found[[trial for trial, details in rows if details and details.get("cut")]] = False
+        return found
+
     def regrets(self) -> np.ndarray:
         """Give each trial's gap to the best complete one on shared folds; infinite if it failed."""
         scores = self.scores()
         ran = np.isfinite(scores)
-        if not (complete := ran.all(axis=1)).any():
+        if not (complete := ran.all(axis=1) & self.complete()).any():
             return np.full(self.n_trials, np.inf)
         leader = scores[complete][scores[complete].sum(axis=1).argmax()]
         gaps = np.where(ran, leader - scores, 0).sum(axis=1) / np.maximum(ran.sum(axis=1), 1)
@@ -136,14 +150,16 @@ def result_values(result: FoldResult) -> list[Any]:
     )
     epochs = None if result.epochs is None else int(result.epochs)
     numbers = map(float, (result.score, result.fit_time, result.score_time))
-    return [*numbers, test, train, epochs, result.error, result.reused]
+    found = {name: getattr(result, name) for name in _USUAL_DETAILS}
+    details = {name: _encode(v) for name, v in found.items() if v != _USUAL_DETAILS[name]}
+    return [*numbers, test, train, epochs, result.error, result.reused, details or None]
 
 
 def result_from(values: list[Any]) -> FoldResult:
-    score, fit_time, score_time, test, train, epochs, error, reused = values
-    return FoldResult(
-        score, fit_time, score_time, test or {}, train or {}, epochs, error, reused=reused
-    )
+    stored = dict(zip(RESULT_COLUMNS, values, strict=False))  # version 1 has no details
+    details = stored.pop("details", None) or {}
+    known = {name: _decode(value) for name, value in details.items() if name in _USUAL_DETAILS}
+    return FoldResult(**stored | known | {side: stored[side] or {} for side in ("test", "train")})
 
 
 def is_whole(result: FoldResult) -> bool:
@@ -152,5 +168,45 @@ def is_whole(result: FoldResult) -> bool:
     return not result.failed and all(score == score for score in scores)
 
 
-def _gives_way(old: FoldResult, new: FoldResult | None) -> bool:
-    return new is not None and (is_whole(new), bool(new.train)) > (is_whole(old), bool(old.train))
+def merge(records: Iterable[Record], n_folds: int) -> dict[str, Record]:
+    """Join the records that share a key. A later fit replaces only one that tells less."""
+    merged: dict[str, Record] = {}
+    for record in records:
+        old = merged.get(record.key, record)
+        folds = dict(old.folds)
+        for fold, result in record.folds.items():
+            if fold not in folds or _merit(result) > _merit(folds[fold]):
+                folds[fold] = result
+        n_whole = sum(not result.cut for result in folds.values())
+        raced_out = (old.raced_out or record.raced_out) and n_whole < n_folds
+        merged[record.key] = old._replace(raced_out=raced_out, folds=folds)
+    return merged
+
+
+def _merit(result: FoldResult) -> tuple[bool, bool, bool, int]:
+    return is_whole(result), not result.cut, bool(result.train), len(result.progress)
+
+
+def _encode(value: Any) -> Any:
+    """Give plain data that survives JSON, whose objects have only strings as keys."""
+    if isinstance(value, Mapping):
+        return {"keys": _encode(list(value)), "values": _encode(list(value.values()))}
+    if isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1):
+        return [_encode(item) for item in value]
+    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    return value if type(value) in SCALARS else float(value)
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(zip(value["keys"], map(_decode, value["values"]), strict=True))
+    return value
+
+
+def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
+    """A rerun would now propose other candidates, so it starts from these trials instead."""
+    new = old | {"setup": "", "origin": old["id"], "search": ""}
+    del new["files"]
+    new["identity"] = {name: part for name, part in old["identity"].items() if name != "libraries"}
+    new["fits"] = old["fits"] | {"details": [None] * len(old["fits"]["fold"])}
+    return new

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from skhpo.history.experiment import Experiment
 
 FORMAT = "skhpo history"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 512 * 2**20
 
 _SEAL = b"\nsha256:"
@@ -48,7 +48,7 @@ def read_file(path: Path) -> list[Experiment]:
         if not is_sealed and stream.read(1):
             raise EOFError("its checksum is cut off")
         check_version(path, stored)
-        return [Experiment.from_plain(experiment) for experiment in stored["experiments"]]
+        return [Experiment.from_plain(each, stored["version"]) for each in stored["experiments"]]
     except HistoryError:
         raise
     except Exception as error:  # malformed pickles raise errors of every kind

@@ -34,7 +34,7 @@ def trials_frame(experiments: Sequence[Experiment]) -> pd.DataFrame:
 
 
 def _experiment_row(experiment: Experiment) -> dict[str, Any]:
-    means = experiment.scores().mean(axis=1)
+    means = np.where(experiment.complete(), experiment.scores().mean(axis=1), np.nan)
     best = None if np.isnan(means).all() else int(np.nanargmax(means))
     return {
         **{name: getattr(experiment, name) for name in _EXPERIMENT_COLUMNS[:5]},
@@ -64,7 +64,7 @@ def _results(experiment: Experiment) -> pd.DataFrame:
         weights = np.array(values, dtype=float)
         return np.bincount(trials, weights, len(scores)) / np.where(n_run, n_run, np.nan)
 
-    causes = [failed, n_run == experiment.n_folds, experiment.trials["raced_out"]]
+    causes = [failed, experiment.complete(), experiment.trials["raced_out"]]
     errors = {trial: error for trial, error in zip(trials, fits["error"], strict=True) if error}
     columns = {
         "experiment": experiment.id,

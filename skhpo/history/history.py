@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -29,8 +30,8 @@ class History:
         Strings, numbers or booleans that are stored with each search. A warm start rules out
         the experiments that have another value for one of them.
     assume_unchanged : bool, default=False
-        Reuse scores although part of the problem cannot be checked, such as a program that your
-        code starts. Everything else is checked as ever.
+        Reuse scores without first running a stored fit again, and reuse values given to ``tell``.
+        The data, the splits, the settings and the code are compared as ever.
 
     Examples
     --------
@@ -54,6 +55,12 @@ class History:
     ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"History needs a path such as 'runs.joblib', got {path!r}.")
+        # A `Path` keeps only one slash of the two. One letter before the colon is a drive.
+        if url := re.match(r"([A-Za-z][\w+.-]+):[/\\]", os.fsdecode(path)):
+            raise ValueError(
+                f"A history is a file such as 'runs.joblib', but got a {url[1]}:// address. To "
+                "put a search in an Optuna database, call search.to_study(storage=...) after it."
+            )
         if not isinstance(tags, Mapping | None):
             raise TypeError(f"tags must be a dict such as {{'project': 'churn'}}, got {tags!r}.")
         self.path = Path(path).expanduser().resolve()

@@ -16,7 +16,6 @@ from filelock import FileLock, Timeout
 
 from skhpo.history.experiment import Experiment, Record, result_from, result_values
 from skhpo.history.file import FORMAT, VERSION, HistoryError, check_version
-from skhpo.history.inputs import combine
 
 _SYNC_SECONDS = 1
 
@@ -32,9 +31,9 @@ class Journal:
         self._synced = time.monotonic()
         self._write({"format": FORMAT, "version": VERSION, "experiment": vars(header)})
 
-    def append(self, record: Record, files: Mapping[str, str]) -> None:
+    def append(self, record: Record) -> None:
         fits = [[int(fold), *result_values(result)] for fold, result in record.folds.items()]
-        self._write({"trial": record[:-1], "fits": fits, "files": files})
+        self._write({"trial": record[:-1], "fits": fits})
 
     def close(self) -> None:
         self._file.close()
@@ -68,13 +67,11 @@ def read_journal(path: Path) -> Experiment | None:
         return None
     try:
         check_version(path, entries[0])
-        files: dict[str, str] = {}
         records = []
         for entry in entries[1:]:
-            combine(files, entry["files"])
             folds = {fold: result_from(values) for fold, *values in entry["fits"]}
             records.append(Record._make([*entry["trial"], folds]))
-        return Experiment.from_plain(entries[0]["experiment"]).extended(records, files)
+        return Experiment.from_plain(entries[0]["experiment"], entries[0]["version"]).extended(records)
     except HistoryError:
         raise
     except (KeyError, TypeError, ValueError) as error:

@@ -11,7 +11,6 @@ from pathlib import Path
 from skhpo.history import store
 from skhpo.history.experiment import Experiment, Record
 from skhpo.history.file import HistoryError
-from skhpo.history.inputs import Inputs, combine
 from skhpo.history.journal import Journal, find_journals
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -28,7 +27,6 @@ class Recorder:
         self._path = path
         self._header = header
         self._records: list[Record] = []
-        self._files: Inputs = {}
         self._journal: Journal | None = None
         self._can_journal = True
         if not path.exists():
@@ -39,15 +37,13 @@ class Recorder:
                 if error.errno not in _NO_ROOM:
                     raise
 
-    def add(self, record: Record, inputs: Mapping[str, str]) -> None:
+    def add(self, record: Record) -> None:
         self._records.append(record)
-        news = {path: state for path, state in inputs.items() if self._files.get(path) != state}
-        combine(self._files, news)
         if self._can_journal:
             self._can_journal = False
             with self._warning("The search goes on, but could not resume from here after a crash."):
                 self._journal = self._journal or Journal(self._path, self._header)
-                self._journal.append(record, news)
+                self._journal.append(record)
                 self._can_journal = True
 
     def close(self) -> None:
@@ -58,7 +54,7 @@ class Recorder:
         if self._records or find_journals(self._path):
             consequence = "The file is as it was, and the results are in the search object."
             with self._warning(consequence), store.editing(self._path) as experiments:
-                new = self._header.extended(self._records, self._files)
+                new = self._header.extended(self._records)
                 store.add(experiments, [new] if self._records else [])
             self._records = []
 

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from skhpo.fingerprint import readers
+from skhpo.history.values import SCALARS
 from skhpo.strategies.lattice import Params
 
 Search = TypeVar("Search")
+
+_SPEED_AND_LOGGING = {
+    *("n_jobs", "nthread", "num_threads", "thread_count", "pre_dispatch", "cache_size"),
+    *("verbose", "verbosity", "silent", "logging_level"),
+}
 
 
 @dataclass
@@ -30,7 +37,17 @@ class Subject:
     """Gives whatever else one candidate's scores depend on, such as its starting weights."""
     needs_train_scores: bool = False
     unsure: str | None = None
-    """Why the parts may not be all that a score depends on."""
+    """Why stored scores cannot be checked, neither by the parts nor by running a fit again."""
+    is_unseeded: bool = False
+    """Whether the model is known to have a `random_state` of `None`."""
+    n_scored_rows: float = math.inf
+    """The number of rows in the smallest test fold."""
+
+
+def changes_no_score(name: object, value: object) -> bool:
+    """Say whether a setting is one of those that by convention affect only speed or logging."""
+    is_named_so = type(name) is str and name.rpartition("__")[2] in _SPEED_AND_LOGGING
+    return is_named_so and type(value) in SCALARS
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,10 @@ def _describe(axis: Axis, store: Callable[[Any], Plain]) -> dict[str, Any]:
     if not axis.is_range:
         kind = "categorical" if isinstance(source, Categorical) else "list"
         return {"kind": kind, "values": [store(value) for value in axis.values]}
-    span = {"low": axis.values[0], "high": axis.values[-1], "n_nodes": len(axis)}
+    span: dict[str, Any] = {"low": axis.ends[0], "high": axis.ends[1], "n_nodes": axis.n_ordered}
+    if axis.choices:
+        span["choices"] = [store(value) for value in axis.choices]
+        source = next((part for part in source if isinstance(part, Real | Int)), source)
     if isinstance(source, Real | Int):
         kind = "int" if isinstance(source, Int) else "real"
         return {"kind": kind, **span, "log": bool(source.log), "step": source.step}

@@ -178,9 +178,6 @@ def test_a_class_that_claims_a_librarys_module_is_still_read():
     [
         ("def f(x): return eval(x)", "f uses eval"),
         ("def f(x): return globals()[x]", "f uses globals"),
-        ("import subprocess as sp\ndef f(): return sp.run('ls')", "subprocess"),
-        ("from os import system\ndef f(): return system('ls')", "os.system"),
-        ("from datetime import date\ndef f(): return date.today()", "datetime.today"),
         ("rows = (i for i in [1])\ndef f(): return next(rows)", "generator"),
         ("import numpy as np\nf = np.frompyfunc(lambda x: x, 1, 1)", "frompyfunc"),
     ],

@@ -45,7 +45,9 @@ def problem_subject(problem: Problem) -> Subject:
         parts={
             "data": (problem.X, problem.y),
             "splits": problem.splits,
-            "fit parameters": sorted(p for p in problem.fit_params.items() if not changes_no_score(*p)),
+            "fit parameters": sorted(
+                p for p in problem.fit_params.items() if not changes_no_score(*p)
+            ),
             "scorer": (problem.scorer, sorted(problem.score_params.items()), problem.guide),
             "error_score": stand_in if is_number else None,
             "estimator, or the code that it reaches": estimator,

@@ -4,9 +4,16 @@ from typing import Any
 
 import joblib
 from joblib._utils import eval_expr
-from joblib.parallel import BatchedCalls, get_active_backend
+from joblib.parallel import BatchedCalls, LokyBackend, MultiprocessingBackend, get_active_backend
 
-__all__ = ["BatchedCalls", "backend_of", "eval_expr", "get_active_backend"]
+__all__ = [
+    "BatchedCalls",
+    "LokyBackend",
+    "MultiprocessingBackend",
+    "backend_of",
+    "eval_expr",
+    "get_active_backend",
+]
 
 
 def backend_of(parallel: joblib.Parallel) -> Any:

@@ -67,6 +67,12 @@ class Recheck(ExitStack):
             return "it failed"
         name, sign = self._evaluator.metric[:2]
         pairs = [(name, sign * stored.score + 0.0, sign * again.score + 0.0)]
-        pairs += [(name, score, again.test.get(name, math.nan)) for name, score in stored.test.items()]
-        changes = (f"its {name} went from {old:.12g} to {new:.12g}" for name, old, new in pairs if old != new)
+        pairs += [
+            (name, score, again.test.get(name, math.nan)) for name, score in stored.test.items()
+        ]
+        changes = (
+            f"its {name} went from {old:.12g} to {new:.12g}"
+            for name, old, new in pairs
+            if old != new
+        )
         return next(changes, "its predictions differ")

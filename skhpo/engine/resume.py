@@ -70,7 +70,7 @@ class Resume(Observer):
         self._held: dict[str, Record] = {}
         """What this very experiment has stored already."""
         self._winners: list[tuple[float, StoredTrial]] = []
-        """Earlier runs' best trials, each with the number of trials that a search needs to skip it."""
+        """The best trial of each earlier run, after the number of trials that it was picked from."""
         self._has_explained = False
         evaluator.samples_outputs = True
 
@@ -165,7 +165,9 @@ class Resume(Observer):
                 group = [each for each in same if each.origin == origin]
                 ranked = self._ranked(self._usable(group))
                 # A trial whose own model or file has changed says nothing of the others.
-                while ranked and (obstacle := self._obstacle(ranked[0].candidate, [ranked[0].record.key])):
+                while ranked and (
+                    obstacle := self._obstacle(ranked[0].candidate, [ranked[0].record.key])
+                ):
                     del ranked[0]
                 if not ranked:
                     continue
@@ -226,16 +228,21 @@ class Resume(Observer):
         best = max(rivals, key=lambda trial: trial.score, default=None)
         lead = state.leader.score if state.leader else -math.inf
         if best and best.score > lead and self.recall(best.candidate):
-            twins = (t for t in state.trials if self._identity.settings(t.params) == best.record.settings)
+            twins = (
+                t for t in state.trials if self._identity.settings(t.params) == best.record.settings
+            )
             twin = next(twins, None)
             if twin is None or twin.status != "complete":
-                enter_winner(best, twin and twin.number, state)
+                enter_winner(best, twin.number if twin else None, state)
 
     def _describe(self, data: dict[str, Any]) -> Experiment:
         identity, subject, tags = self._identity, self._subject, self._history.tags
         options, lineage = self._options, self._options.lineage
         # These decide which candidates come up. A budget only decides how many do.
-        course = [options.seed, *map(plain, (options.strategy, options.sampler, options.warm_start))]
+        course = [
+            options.seed,
+            *map(plain, (options.strategy, options.sampler, options.warm_start)),
+        ]
         course += [identity.settings(candidate.params) for candidate in options.first]
         return Experiment(
             id=(id := uuid.uuid4().hex[:12]),

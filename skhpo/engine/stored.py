@@ -75,7 +75,9 @@ class Locator:
         return next((c for c in options if identity.settings(c.params) == record.settings), None)
 
 
-def choose_carried(ranked: Sequence[StoredTrial], state: SearchState, is_new_space: bool) -> list[str]:
+def choose_carried(
+    ranked: Sequence[StoredTrial], state: SearchState, is_new_space: bool
+) -> list[str]:
     """Give the keys of the trials to start a search from, in the order in which to tell them."""
     # A wider range has coarser nodes, and each node takes one trial.
     by_node: dict[Node, StoredTrial] = {}
@@ -98,7 +100,11 @@ def carry_over(trials: Iterable[StoredTrial], state: SearchState) -> None:
     """Enter stored trials in `state` as if they had just run."""
     for trial in trials:
         is_enough = len(trial.whole) == state.n_folds or state.racing
-        if is_enough and state.n_asked < state.most_trials and state.strategy.claim(trial.candidate):
+        if (
+            is_enough
+            and state.n_asked < state.most_trials
+            and state.strategy.claim(trial.candidate)
+        ):
             _enter(trial, state.n_asked, state)
             state.stop_reason = None
 

@@ -77,4 +77,6 @@ class Tolerance:
 
     def _is_same(self, one: float, other: float, spread: float = math.inf) -> bool:
         slack = min(self.rounding * abs(one), _SHARE_OF_SPREAD * spread)
-        return math.isclose(one, other, rel_tol=_LAST_BITS, abs_tol=slack if slack < math.inf else 0)
+        return math.isclose(
+            one, other, rel_tol=_LAST_BITS, abs_tol=slack if slack < math.inf else 0
+        )

@@ -159,7 +159,8 @@ def result_from(values: list[Any]) -> FoldResult:
     stored = dict(zip(RESULT_COLUMNS, values, strict=False))  # version 1 has no details
     details = stored.pop("details", None) or {}
     known = {name: _decode(value) for name, value in details.items() if name in _USUAL_DETAILS}
-    return FoldResult(**stored | known | {side: stored[side] or {} for side in ("test", "train")})
+    stored |= {side: stored[side] or {} for side in ("test", "train")}
+    return FoldResult(**stored, **known)
 
 
 def is_whole(result: FoldResult) -> bool:
@@ -189,11 +190,11 @@ def _merit(result: FoldResult) -> tuple[bool, bool, bool, int]:
 
 def _encode(value: Any) -> Any:
     """Give plain data that survives JSON, whose objects have only strings as keys."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     if isinstance(value, Mapping):
         return {"keys": _encode(list(value)), "values": _encode(list(value.values()))}
-    if isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1):
+    if isinstance(value, list | tuple):
         return [_encode(item) for item in value]
-    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
     return value if type(value) in SCALARS else float(value)
 
 

@@ -64,7 +64,7 @@ def _results(experiment: Experiment) -> pd.DataFrame:
         weights = np.array(values, dtype=float)
         return np.bincount(trials, weights, len(scores)) / np.where(n_run, n_run, np.nan)
 
-    causes = [failed, experiment.complete(), experiment.trials["raced_out"]]
+    causes: list[Any] = [failed, experiment.complete(), experiment.trials["raced_out"]]
     errors = {trial: error for trial, error in zip(trials, fits["error"], strict=True) if error}
     columns = {
         "experiment": experiment.id,

@@ -7,7 +7,6 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -71,7 +70,9 @@ def read_journal(path: Path) -> Experiment | None:
         for entry in entries[1:]:
             folds = {fold: result_from(values) for fold, *values in entry["fits"]}
             records.append(Record._make([*entry["trial"], folds]))
-        return Experiment.from_plain(entries[0]["experiment"], entries[0]["version"]).extended(records)
+        return Experiment.from_plain(entries[0]["experiment"], entries[0]["version"]).extended(
+            records
+        )
     except HistoryError:
         raise
     except (KeyError, TypeError, ValueError) as error:

@@ -5,6 +5,7 @@ import sys
 import textwrap
 import time
 import uuid
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import joblib
@@ -16,8 +17,13 @@ import threadpoolctl
 from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, cross_val_score
 
-from skhpo import AutoKerasSearchCV, ProgressiveGridSearchCV, space
+from skhpo import AutoKerasSearchCV, ProgressiveGridSearch, ProgressiveGridSearchCV, space
+from skhpo.engine.job import Evaluator, Job
+from skhpo.engine.pool import open_pool
+from skhpo.trial import Candidate, FoldResult, Node
 
 X = np.arange(40.0).reshape(20, 2)
 
@@ -57,10 +63,87 @@ def test_a_dead_worker_costs_a_retry_and_only_a_repeat_offender_fails(tmp_path):
     assert (search.best_params_, len(list(tmp_path.glob("-1 *")))) == ({"x": 2}, 2)
 
 
-@pytest.mark.parametrize("backend", ["threading", "multiprocessing"])
-def test_other_backends_give_the_same_search(backend):
-    from sklearn.linear_model import Ridge
+class WithoutCallbacks(joblib.parallel.ParallelBackendBase):
+    """A back end with joblib's defaults, as Spark's is. It takes all work unless told not to."""
 
+    default_n_jobs = -1
+
+    def __init__(self):
+        super().__init__(nesting_level=0)
+        self.functions = set()
+
+    def effective_n_jobs(self, n_jobs):
+        return 1 if n_jobs == 1 else 2
+
+    def configure(self, n_jobs=1, parallel=None, **unused):
+        self.pool = ThreadPool(2)
+        return super().configure(n_jobs, parallel)
+
+    def submit(self, func, callback=None):
+        self.functions.update(function.__module__ for function, _, _ in func.items)
+        return self.pool.apply_async(func, callback=callback)
+
+    def terminate(self):
+        self.pool.close()
+
+
+def test_an_error_comes_back_from_a_back_end_without_callbacks():
+    search = ProgressiveGridSearchCV(Ridge(), {"alpha": [1, -1]}, error_score="raise")
+    with joblib.parallel_config(WithoutCallbacks()), pytest.raises(ValueError, match="alpha"):
+        search.fit(X, X[:, 0])
+
+
+def test_only_fits_reach_the_users_back_end(path):
+    def parallel_work(unused):
+        return joblib.Parallel()(joblib.delayed(abs)(k) for k in (0, 1))
+
+    options = {"constraint": parallel_work, "stop": lambda trials: not parallel_work(trials)}
+    options |= {"n_trials": 9, "cv": 2, "history": path, "warm_start": "learned"}
+    with joblib.parallel_config(backend := WithoutCallbacks()):
+        for scale in (1, 2, 2):
+            search = ProgressiveGridSearchCV(Ridge(), {"alpha": space.Real(0.1, 9)}, **options)
+            search.fit(X * scale, np.sin(X[:, 0]))
+    assert backend.functions == {"skhpo.engine.worker"}
+
+
+def test_an_evaluator_that_does_not_survive_a_fork_gets_fresh_workers():
+    class Unforkable(Evaluator):
+        survives_fork = False
+
+        def evaluate(self, job, fold):
+            return FoldResult("pytest" in sys.modules)
+
+    with joblib.parallel_config("multiprocessing"), open_pool(Unforkable(), 2) as pool:
+        pool.submit(Job(0, Candidate(Node(0, ()), {}), (0,)))
+        assert pool.collect()[1][0].score is False
+
+
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+def test_a_deadline_ends_running_fits_and_keeps_the_finished_folds(backend):
+    def job(folds, **deadline):
+        return Job(0, Candidate(Node(0, ()), {}), folds, **deadline)
+
+    class Stuck(Evaluator):
+        def evaluate(self, job, fold):
+            time.sleep(600 * (fold == 2))
+            return FoldResult(os.getpid())
+
+    with joblib.parallel_config(backend), open_pool(Stuck(), 2) as pool:
+        pids = set()
+        while len(pids) < 2:  # both workers have started
+            pool.submit(job((0,)))
+            pool.submit(job((0,)))
+            pids |= {pool.collect()[1][0].score for _ in range(2)}
+        pool.submit(job((0, 1, 2, 3), deadline=time.time() + 1))
+        folds = pool.collect()[1]
+        assert list(folds) == [0, 1]
+        assert not psutil.pid_exists(folds[0].score)
+        pool.submit(job((2,), deadline=time.time()))
+        assert pool.collect()[1] == {}
+
+
+@pytest.mark.parametrize("backend", ["threading", "multiprocessing", WithoutCallbacks()])
+def test_other_backends_give_the_same_search(backend):
     def run():
         search = ProgressiveGridSearchCV(
             Ridge(), {"alpha": space.Real(0.1, 9)}, n_trials=9, n_jobs=2
@@ -192,6 +275,27 @@ def test_a_search_on_dask_outlives_a_worker(alone, cluster, tmp_path):
         {"x": 2},
     )
     assert not all(map(psutil.pid_exists, before))
+
+
+def test_nested_cross_validation_on_dask_finishes(cluster):
+    def scores(search):
+        return cross_val_score(search(Ridge(), {"alpha": [1, 2]}, cv=2), X, np.sin(X[:, 0]), cv=3)
+
+    expected = scores(GridSearchCV)
+    with joblib.parallel_config(backend="dask"):
+        np.testing.assert_array_equal(scores(ProgressiveGridSearchCV), expected)
+
+
+def test_a_cluster_gets_the_variables_that_the_program_sets(cluster, monkeypatch):
+    def value():
+        with joblib.parallel_config(backend="dask"):
+            search = ProgressiveGridSearch(lambda x: x + len(os.getenv("SKHPO_K", "")), {"x": [0]})
+            return search.optimize().best_value_
+
+    monkeypatch.setenv("SKHPO_K", "abc")
+    assert value() == 3
+    monkeypatch.delenv("SKHPO_K")
+    assert value() == 0
 
 
 def test_workers_divide_the_cores_and_let_a_gpu_be_shared():

@@ -18,10 +18,11 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from skhpo import History, HistoryWarning, ProgressiveGridSearch, space
-from skhpo.history import file
+from skhpo.history import file, store
 from skhpo.warm_start.profile import profile
 
 FORMAT_1 = Path(__file__).with_name("format-1.joblib")
+FORMAT_2 = Path(__file__).with_name("format-2.joblib")
 
 
 def search_line(history, n_trials=3, **options):
@@ -136,7 +137,7 @@ BAD_FILES = {
     "text": (lambda good, _: b"a,b\n1,2\n", "not a skhpo history"),
     "other data": (lambda good, _: pickle.dumps({"version": 1}), "not a skhpo history"),
     "a model": (lambda good, _: pickle.dumps(SVC()), "not a skhpo history"),
-    "newer": (lambda good, _: pickle.dumps(pickle.loads(good) | {"version": 2}), "newer.*Upgrade"),
+    "newer": (lambda good, _: pickle.dumps(pickle.loads(good) | {"version": 3}), "newer.*Upgrade"),
     "malformed": (lambda good, _: pickle.dumps(pickle.loads(good) | {"experiments": [1]}), "damag"),
     "code": (
         lambda good, folder: pickle.dumps(pickle.loads(good) | {"x": RunsCode(folder)}),
@@ -210,6 +211,11 @@ def test_saving_keeps_a_link_and_the_files_permissions(path, tmp_path):
         (lambda path: search_line(True), "'history' parameter"),
         (lambda path: search_line(path.parent), "not a file"),
         (lambda path: History(path, tags={"a": [1]}), "tag 'a'"),
+        (lambda path: search_line("sqlite:///runs.db"), "sqlite://.*to_study"),
+        (
+            lambda path: History(Path("postgresql+psycopg2://me:secret@db/x")),
+            "^(?!.*secret).*to_study",
+        ),
         (lambda path: History(path, tags=["a"]), "must be a dict"),
     ],
 )
@@ -238,3 +244,39 @@ def test_a_file_of_format_1_opens_and_informs_for_ever(make_search, path):
     report = make_search(warm_start=True).fit(X * 2, y).warm_start_report_
     assert report.used == [experiments.id[0]]
     assert len(History(path).experiments()) == 3
+
+
+def test_migrating_format_1_keeps_every_trial_and_its_journals(path):
+    shutil.copy(FORMAT_1, path)
+    before, old = History(path).trials(), joblib.load(path)["experiments"][1]
+    header = old | {
+        "id": "crashed",
+        "trials": {c: [] for c in old["trials"]},
+        "fits": {c: [] for c in old["fits"]},
+    }
+    lines = [
+        {"format": file.FORMAT, "version": 1, "experiment": header},
+        {
+            "trial": ["key", 0, {"x": 3}, False],
+            "fits": [[0, -9.0, 1, 0, None, None, None, None, False]],
+            "files": {},
+        },
+    ]
+    journal = path.with_name(f"{path.name}.0123456789ab.journal")
+    journal.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    search_line(path, 1)
+    after = History(path).trials()
+    assert (joblib.load(path)["version"], journal.exists()) == (2, False)
+    pd.testing.assert_frame_equal(after[: len(before)], before, check_dtype=False)
+    assert after[after.experiment == "crashed"].score.tolist() == [-9.0]
+
+
+def test_a_file_of_format_2_opens_for_ever():
+    assert joblib.load(FORMAT_2)["version"] == 2
+    trials = History(FORMAT_2).trials()
+    assert trials.status.tolist() == ["complete", "raced_out"]
+    assert History(FORMAT_2).experiments().best.tolist() == [0.5]
+    (experiment,) = store.load(FORMAT_2).values()
+    whole, cut = (record.folds[0] for record in experiment.records())
+    assert (whole.curves, whole.outputs, whole.cut) == ({"val_loss": [2.0, 0.5]}, 7.25, False)
+    assert (cut.progress, cut.epochs, cut.cut) == ({1: -0.25}, 1, True)

@@ -178,9 +178,88 @@ def test_several_metrics_and_train_scores_are_restored(make_search, data, assert
     assert_same_results(first, second)
 
 
-def test_an_unseeded_estimator_resumes_with_the_scores_that_it_drew(make_search, data):
-    runs = [make_search(DecisionTreeClassifier(splitter="random")).fit(*data) for _ in range(2)]
-    assert (runs[1].n_fits_, runs[1].best_score_) == (0, runs[0].best_score_)
+@pytest.mark.parametrize("scoring", ["accuracy", "neg_brier_score"])
+@pytest.mark.parametrize("splitter", ["best", "random"])
+def test_an_unseeded_estimator_resumes_with_the_scores_that_it_drew(
+    make_search, data, splitter, scoring
+):
+    np.random.seed(0)
+    model = DecisionTreeClassifier(splitter=splitter)
+    first, *reruns = (make_search(model, scoring=scoring).fit(*data) for _ in range(4))
+    assert {(run.n_fits_, run.best_score_) for run in reruns} == {(0, first.best_score_)}
+
+
+def test_a_noisy_function_resumes(path):
+    def noisy(x, y):
+        return bowl(x, y) + np.random.normal(0, 0.3)
+
+    np.random.seed(0)
+    runs = [
+        ProgressiveGridSearch(noisy, PLANE, n_trials=15, history=path).optimize() for _ in range(4)
+    ]
+    assert [run.n_reused_ for run in runs] == [0, 15, 15, 15]
+
+
+@pytest.mark.parametrize(
+    "budget",
+    [
+        {"n_trials": 1},
+        {"n_trials": 3},
+        {"timeout": 1e-9},
+        {"stop": NoImprovement(1)},
+        {"n_trials": 3, "random_state": 7},
+    ],
+    ids=str,
+)
+def test_a_smaller_budget_keeps_the_stored_winner(make_search, data, budget):
+    long = make_search(n_trials=16).fit(*data)
+    assert long.cv_results_["trial"][long.best_index_] > 3
+    short = make_search(**{"n_trials": None, "refit": True} | budget).fit(*data)
+    assert (short.best_params_, short.best_score_) == (long.best_params_, long.best_score_)
+    assert short.best_estimator_.get_params().items() >= long.best_params_.items()
+    assert short.n_fits_ + short.n_reused_ == sum(short.cv_results_["n_splits_run"])
+    if list(budget) == ["n_trials"]:
+        assert (len(short.cv_results_["params"]), short.n_fits_) == (budget["n_trials"], 0)
+
+
+def test_another_seed_with_the_same_budget_is_a_search_of_its_own(path):
+    def best(seed, history):
+        options = {"n_trials": 6, "random_state": seed, "history": history, "strategy": "uniform"}
+        return ProgressiveGridSearch(bowl, PLANE, **options).optimize().best_value_
+
+    assert [best(seed, path) for seed in range(4)] == [best(seed, None) for seed in range(4)]
+
+
+def test_conditional_and_mixed_variables_are_carried_into_a_wider_space(path):
+    def f(kind, a=0.5, b="auto"):
+        return 2 + (a if kind == "a" else 0.3 if b == "auto" else b)
+
+    def search(high, n_trials):
+        a, b = space.Real(0, high), ["auto", space.Real(0, high)]
+        grid = {"kind": ["a", "b"], "a": space.When(a, kind="a"), "b": space.When(b, kind="b")}
+        options = {"n_trials": n_trials, "history": path, "strategy": "uniform"}
+        return ProgressiveGridSearch(f, grid, **options).optimize()
+
+    assert "auto" in search(1, 10).search_summary().b.tolist()
+    assert (search(1, 10).n_reused_, search(2, 20).n_reused_) == (10, 10)
+
+
+def test_trials_of_format_1_are_kept_though_they_lie_between_the_nodes(path):
+    def search(n_trials):
+        return ProgressiveGridSearch(bowl, PLANE, n_trials=n_trials, history=path).optimize()
+
+    # The same space, with other nodes.
+    shifted = {name: space.Real(-1.97, 1.93) for name in PLANE}
+    old = ProgressiveGridSearch(bowl, shifted, n_trials=8, history=path).optimize()
+    search(1)
+    stored = joblib.load(path)
+    first, second = stored["experiments"]
+    first = {k: v for k, v in first.items() if k not in ("setup", "origin")}
+    first |= {"space": second["space"], "files": {}}
+    del first["fits"]["details"]
+    joblib.dump(stored | {"version": 1, "experiments": [first]}, path)
+    assert (search(8).n_fits_, search(8).best_params_) == (0, old.best_params_)
+    assert search(10).n_fits_ == 2
 
 
 def test_searches_with_a_history_can_be_pickled(make_search, data, path):

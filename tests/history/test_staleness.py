@@ -7,7 +7,10 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from skhpo import History, HistoryWarning, ProgressiveGridSearch
@@ -70,7 +73,6 @@ def test_another_version_of_a_library_retrains(make_search, data, path):
     make_search().fit(*data)
     stored = joblib.load(path)
     stored["experiments"][0]["libraries"]["numpy"] = "1.0"
-    stored["experiments"][0]["identity"]["libraries"] = "as it was under 1.0"
     joblib.dump(stored, path)
     assert retrains(lambda: make_search().fit(*data), f"numpy was at version 1.0.*{np.__version__}")
 
@@ -137,7 +139,7 @@ def test_editing_a_file_that_the_code_reads_retrains(n_reused, cell, tmp_path, s
     assert n_reused(scope) == 2
 
 
-def test_a_file_that_changes_during_the_search_spoils_all_its_scores(n_reused, cell, tmp_path):
+def test_a_file_that_changes_with_each_fit_is_not_taken_for_noise(n_reused, cell, tmp_path):
     source = """
         from pathlib import Path
         def f(x):
@@ -148,7 +150,7 @@ def test_a_file_that_changes_during_the_search_spoils_all_its_scores(n_reused, c
     (tmp_path / "count.txt").write_text("0")
     n_reused(cell(source))
     (tmp_path / "count.txt").write_text("1")
-    assert retrains(lambda: n_reused(cell(source)), "count.txt")
+    assert retrains(lambda: n_reused(cell(source)), "run again")
 
 
 @pytest.mark.parametrize("cache", ["cache", "lru_cache(2)"])
@@ -165,7 +167,7 @@ def test_scores_from_an_outdated_cache_do_not_outlive_it(n_reused, cell, tmp_pat
     np.save(tmp_path / "w.npy", 2)
     assert retrains(lambda: n_reused(session), "function")
     assert n_reused(session) == 2
-    assert retrains(lambda: n_reused(cell(source)), "w.npy")
+    assert retrains(lambda: n_reused(cell(source)), "went from 1 to 2")
 
 
 def test_logs_and_temporary_files_do_not_prevent_reuse(n_reused, cell, tmp_path):
@@ -180,7 +182,7 @@ def test_logs_and_temporary_files_do_not_prevent_reuse(n_reused, cell, tmp_path)
     for earlier in (False, True):
         history = tmp_path / f"{earlier}.joblib"
         assert (n_reused(cell(source), history), n_reused(cell(source), history)) == (0, 2)
-    assert (tmp_path / "log.txt").read_text().split() == ["1", "2", "1", "2"]
+    assert (tmp_path / "log.txt").read_text().split() == ["1", "2", "1", "2"] * 2
 
 
 def test_an_environment_variable_that_the_code_reads_counts(n_reused, cell, monkeypatch):
@@ -193,36 +195,126 @@ def test_an_environment_variable_that_the_code_reads_counts(n_reused, cell, monk
     assert retrains(lambda: n_reused(scope), "environment")
 
 
-def test_what_cannot_be_checked_retrains_unless_the_user_vouches_for_it(n_reused, cell, path):
-    source = "K = {}\ndef f(x): return eval('x') + K"
-    for _ in range(2):
-        assert retrains(lambda: n_reused(cell(source.format(1))), "f uses eval.*assume_unchanged")
-    trusting = History(path, assume_unchanged=True)
-    assert n_reused(cell(source.format(1)), trusting) == 2
-    assert retrains(lambda: n_reused(cell(source.format(2)), trusting), "function")
+UNSEEN = {
+    "a global named in a string": "import pandas as pd\nK = {k}\ndef f(x): return pd.DataFrame({{'a': [x]}}).eval('a + @K').sum()",
+    "eval": "K = {k}\ndef f(x): return eval('x + K')",
+    "a computed variable": "import os\nos.environ['SKHPO_K'] = '{k}'\ndef f(x): return x + int(os.environ['skhpo_k'.upper()])",
+    "a large constant beside it": "K = {k}\ndef f(x): return eval('x + K') + 1e10",
+    "a small change": "K = {k}e-7\ndef f(x): return eval('x + K')",
+    "a best value of zero": "K = {k}\ndef f(x): return eval('(x - 1) * K * 3')",
+}
 
 
-def test_a_new_process_reuses_but_never_what_workers_with_old_code_computed(run_script, tmp_path):
-    (tmp_path / "model.py").write_text("def f(x): return 1 * x + len(open('w').read())")
-    (tmp_path / "w").write_text("1")
-    search = """
-        import importlib, pathlib, warnings
-        import model
-        from skhpo import ProgressiveGridSearch
+@pytest.mark.parametrize("source", UNSEEN.values(), ids=UNSEEN)
+def test_a_change_that_no_digest_sees_is_found_by_running(n_reused, cell, monkeypatch, source):
+    def run(k):
+        return n_reused(cell(source.format(k=k)))
 
-        def run(n_jobs):
-            with warnings.catch_warnings(record=True) as caught:
-                options = {"history": "runs.joblib", "n_jobs": n_jobs}
-                search = ProgressiveGridSearch(model.f, {"x": range(1, 7)}, **options).optimize()
-            print(search.n_reused_, search.best_value_, any("workers" in str(w) for w in caught))
+    monkeypatch.setenv("SKHPO_K", "")
+    assert (run(1), run(1)) == (0, 2)
+    assert retrains(lambda: run(2), "run again, and its value went from")
+    assert (run(2), run(1)) == (2, 2)  # undoing the edit finds the first scores again
 
-        def edit(k):
-            pathlib.Path("model.py").write_text(f"def f(x): return {k} * x + len(open('w').read())")
-            importlib.reload(model)
+
+def test_the_clock_is_not_taken_for_noise(n_reused, cell):
+    scope = cell("import time\ndef f(x): return time.perf_counter()")
+    n_reused(scope)
+    assert retrains(lambda: n_reused(scope), "run again")
+
+
+def test_a_change_that_leaves_the_accuracy_the_same_is_found(make_search, data, cell):
+    source = """
+        from sklearn.linear_model import LogisticRegression
+        K = {}
+        class Mine(LogisticRegression):
+            def fit(self, X, y): return super().fit(X * eval("K"), y)
     """
-    first = run_script(search + "\n        run(2); run(2); edit(10); run(2); run(1); edit(1)")
-    ran, rerun, with_old_workers, alone = first.splitlines()
-    assert (ran, rerun, alone) == ("0 2.0 False", "6 2.0 False", "0 11.0 True")
-    assert with_old_workers.startswith("0 ")
-    second = run_script(search + "\n        run(1); pathlib.Path('w').write_text('22'); run(1)")
-    assert second.splitlines() == ["6 2.0 False", "0 3.0 False"]
+
+    def run(k):
+        return make_search(cell(source.format(k))["Mine"](), {"C": [1, 2]}).fit(*data)
+
+    first = run(1)
+    with pytest.warns(HistoryWarning, match="predictions differ"):
+        second = run(1.001)
+    assert (second.n_reused_, second.best_score_) == (0, first.best_score_)
+
+
+def test_an_edit_to_a_file_that_a_losing_candidate_names_retrains_it(path, tmp_path):
+    def run():
+        return ProgressiveGridSearch(lambda f: np.load(f), {"f": files}, history=path).optimize()
+
+    for value, name in enumerate(files := [str(tmp_path / "a.npy"), tmp_path / "b.npy"], start=5):
+        np.save(name, value)
+    run()
+    np.save(files[1], 3)
+    with pytest.warns(HistoryWarning, match="a file that a parameter names"):
+        found = run()
+    assert (found.n_reused_, found.best_value_, run().n_reused_) == (1, 3, 2)
+
+
+def test_values_that_cannot_be_told_apart_are_never_reused(path):
+    def run(k):
+        grid = {"g": [np.frompyfunc(lambda x: x + k, 1, 1)]}
+        return ProgressiveGridSearch(lambda g: g(2), grid, history=path).optimize()
+
+    run(1)
+    assert retrains(lambda: run(2), "frompyfunc.*assume_unchanged")
+
+
+def test_the_check_is_one_uncounted_fit_that_the_user_can_waive(n_reused, cell, path):
+    source = "K = {}\ndef f(x):\n print(x, file=open('calls', 'a'))\n return eval('x + K')"
+    calls, trusting = path.with_name("calls"), History(path, assume_unchanged=True)
+    assert (n_reused(cell(source.format(1))), n_reused(cell(source.format(1)))) == (0, 2)
+    assert n_reused(cell(source.format(5)), trusting) == 2
+    assert calls.read_text().split() == ["1", "2", "1"]
+    assert retrains(lambda: n_reused(cell(source.format(1) + " + 0"), trusting), "function")
+
+
+def test_scores_that_were_found_outdated_are_not_trusted_later(path, cell):
+    def run(k, xs, history=path):
+        f = cell(f"K = {k}\ndef f(x): return eval('x + K')")["f"]
+        return ProgressiveGridSearch(f, {"x": xs}, "maximize", history=history).optimize()
+
+    run(1, [1, 2])
+    assert retrains(lambda: run(10, [1]), "run again")
+    assert run(10, [1, 2], History(path, assume_unchanged=True)).best_value_ == 12
+
+
+def test_settings_that_change_no_score_do_not_stop_reuse_and_the_others_are_named(
+    make_search, data
+):
+    def run(**settings):
+        forest = RandomForestClassifier(3, random_state=0, **settings)
+        model = make_pipeline(StandardScaler(), forest, verbose="verbose" in settings)
+        grid = {"randomforestclassifier__max_depth": [1, 2]}
+        return make_search(model, grid, scoring="neg_log_loss", verbose=len(settings)).fit(*data)
+
+    run()
+    assert run(n_jobs=2, verbose=1).n_fits_ == 0
+    assert retrains(lambda: run(n_jobs=2, min_samples_leaf=4), "min_samples_leaf was 1 and is 4")
+
+
+def test_workers_follow_the_drivers_modules_environment_and_folder(run_script, tmp_path):
+    source = "import os\ndef f(x): return {} * x + len(open('w').read()) + int(os.getenv('k'.upper(), 0))"
+    (tmp_path / "model.py").write_text(source.format(1))
+    (tmp_path / "w").write_text("1")
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "w").write_text("333")
+    found = run_script(f"""
+        import importlib, os, pathlib
+        import model
+        from skhpo import History, ProgressiveGridSearch
+
+        def run(n_jobs=2, history=History("runs.joblib")):
+            options = dict(history=history, n_jobs=n_jobs)
+            search = ProgressiveGridSearch(model.f, dict(x=range(1, 7)), **options).optimize()
+            print(search.n_reused_, int(search.best_value_))
+
+        run(); run(); run(1)
+        os.environ["K"] = "100"; run()
+        del os.environ["K"]; run()
+        pathlib.Path("model.py").write_text({source.format(10)!r})
+        importlib.reload(model); run(); run(1)
+        os.chdir("other"); run()
+    """)
+    assert found.splitlines() == ["0 2", "6 2", "6 2", "0 102", "6 2", "0 11", "6 11", "0 13"]

@@ -70,7 +70,9 @@ class Resume(Observer):
         self._held: dict[str, Record] = {}
         """What this very experiment has stored already."""
         self._winners: list[tuple[float, StoredTrial]] = []
-        """The best trial of each earlier run, after the number of trials that it was picked from."""
+        """For each earlier run, its number of trials and the best of them."""
+        self._borrowed: str | None = None
+        """The key of the one that was entered. It stays on the record of its own experiment."""
         self._has_explained = False
         evaluator.samples_outputs = True
 
@@ -128,7 +130,8 @@ class Resume(Observer):
     def on_folds(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
         record = self._record(number, candidate)
         held = self._held[record.key].folds if record.key in self._held else {}
-        if news := {f: _discreet(r) for f, r in folds.items() if not (r.reused and f in held)}:
+        news = {f: _discreet(r) for f, r in folds.items() if not (r.reused and f in held)}
+        if news and record.key != self._borrowed:
             self._recorder.add(record._replace(folds=news))
 
     def on_trial(self, trial: Trial, leader: Trial | None) -> None:
@@ -138,11 +141,9 @@ class Resume(Observer):
                 self._recorder.add(record._replace(raced_out=True))
 
     def close(self) -> None:
-        try:
-            if self._state.stop_reason not in (None, "interrupted"):
-                self._keep_stored_winner()
-        finally:
-            self._recorder.close()
+        self._recorder.close()
+        if self._state.stop_reason not in (None, "interrupted"):
+            self._keep_stored_winner()
 
     def _same_problem(self, past: Sequence[Experiment]) -> list[Experiment]:
         """Find the experiments whose digests are this problem's, newest first."""
@@ -233,6 +234,7 @@ class Resume(Observer):
             )
             twin = next(twins, None)
             if twin is None or twin.status != "complete":
+                self._borrowed = best.record.key
                 enter_winner(best, twin.number if twin else None, state)
 
     def _describe(self, data: dict[str, Any]) -> Experiment:

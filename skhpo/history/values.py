@@ -71,7 +71,6 @@ def _describe(axis: Axis, store: Callable[[Any], Plain]) -> dict[str, Any]:
     span: dict[str, Any] = {"low": axis.ends[0], "high": axis.ends[1], "n_nodes": axis.n_ordered}
     if axis.choices:
         span["choices"] = [store(value) for value in axis.choices]
-        source = next((part for part in source if isinstance(part, Real | Int)), source)
     if isinstance(source, Real | Int):
         kind = "int" if isinstance(source, Int) else "real"
         return {"kind": kind, **span, "log": bool(source.log), "step": source.step}

@@ -264,7 +264,7 @@ def test_migrating_format_1_keeps_every_trial_and_its_journals(path):
     ]
     journal = path.with_name(f"{path.name}.0123456789ab.journal")
     journal.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    search_line(path, 1)
+    History(path).merge(path)
     after = History(path).trials()
     assert (joblib.load(path)["version"], journal.exists()) == (2, False)
     pd.testing.assert_frame_equal(after[: len(before)], before, check_dtype=False)

@@ -212,9 +212,10 @@ def test_a_noisy_function_resumes(path):
     ids=str,
 )
 def test_a_smaller_budget_keeps_the_stored_winner(make_search, data, budget):
-    long = make_search(n_trials=16).fit(*data)
-    assert long.cv_results_["trial"][long.best_index_] > 3
-    short = make_search(**{"n_trials": None, "refit": True} | budget).fit(*data)
+    long = make_search(n_trials=30, strategy="uniform", scoring="neg_brier_score").fit(*data)
+    short = clone(long).set_params(**{"n_trials": None, "refit": True} | budget)
+    assert clone(short).set_params(history=None).fit(*data).best_score_ < long.best_score_
+    short.fit(*data)
     assert (short.best_params_, short.best_score_) == (long.best_params_, long.best_score_)
     assert short.best_estimator_.get_params().items() >= long.best_params_.items()
     assert short.n_fits_ + short.n_reused_ == sum(short.cv_results_["n_splits_run"])

@@ -196,9 +196,15 @@ def test_an_environment_variable_that_the_code_reads_counts(n_reused, cell, monk
 
 
 UNSEEN = {
-    "a global named in a string": "import pandas as pd\nK = {k}\ndef f(x): return pd.DataFrame({{'a': [x]}}).eval('a + @K').sum()",
+    "a global named in a string": (
+        "import pandas as pd\nK = {k}\n"
+        "def f(x): return pd.DataFrame(dict(a=[x])).eval('a + @K').sum()"
+    ),
     "eval": "K = {k}\ndef f(x): return eval('x + K')",
-    "a computed variable": "import os\nos.environ['SKHPO_K'] = '{k}'\ndef f(x): return x + int(os.environ['skhpo_k'.upper()])",
+    "a computed variable": (
+        "import os\nos.environ['SKHPO_K'] = '{k}'\n"
+        "def f(x): return x + int(os.environ['skhpo_k'.upper()])"
+    ),
     "a large constant beside it": "K = {k}\ndef f(x): return eval('x + K') + 1e10",
     "a small change": "K = {k}e-7\ndef f(x): return eval('x + K')",
     "a best value of zero": "K = {k}\ndef f(x): return eval('(x - 1) * K * 3')",
@@ -262,7 +268,11 @@ def test_values_that_cannot_be_told_apart_are_never_reused(path):
 
 
 def test_the_check_is_one_uncounted_fit_that_the_user_can_waive(n_reused, cell, path):
-    source = "K = {}\ndef f(x):\n print(x, file=open('calls', 'a'))\n return eval('x + K')"
+    source = """
+        K = {}
+        def f(x):
+            with open("calls", "a") as calls: print(x, file=calls)
+            return eval("x + K")"""
     calls, trusting = path.with_name("calls"), History(path, assume_unchanged=True)
     assert (n_reused(cell(source.format(1))), n_reused(cell(source.format(1)))) == (0, 2)
     assert n_reused(cell(source.format(5)), trusting) == 2
@@ -295,7 +305,8 @@ def test_settings_that_change_no_score_do_not_stop_reuse_and_the_others_are_name
 
 
 def test_workers_follow_the_drivers_modules_environment_and_folder(run_script, tmp_path):
-    source = "import os\ndef f(x): return {} * x + len(open('w').read()) + int(os.getenv('k'.upper(), 0))"
+    source = "import os\ndef f(x): return {} * x + len(open('w').read())"
+    source += " + int(os.getenv('k'.upper(), 0))"
     (tmp_path / "model.py").write_text(source.format(1))
     (tmp_path / "w").write_text("1")
     (tmp_path / "other").mkdir()

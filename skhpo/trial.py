@@ -62,14 +62,16 @@ class FoldResult:
     """Whether it came from a fit that another result already accounts for."""
     outputs: float | None = None
     """A checksum of some predictions, by which a resume sees a change that the score hides."""
-    inputs: Mapping[str, str] = field(default_factory=dict)
-    """The files that the fit read or wrote, where a history follows them."""
     cut: bool = False
     """Whether the fit was given up between steps, so that its score is partial."""
     progress: Mapping[int, float] = field(default_factory=dict)
     """The best score so far, after each step at which the fit could have been given up."""
     curves: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """What training logged, such as ``val_loss``, with one value for each epoch."""
+    sub_models: Mapping[int, FoldResult] = field(default_factory=dict)
+    """On the way from a job to the loop: by count, the results that this one stands for."""
+    picked_from: Sequence[int] = ()
+    """If the trial's count was picked as the best: the least, greatest and number of counts."""
     artifact: object = None
     """What the fit hands to observers, such as its weights. A trial does not keep it."""
 

@@ -5,21 +5,35 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from typing import Literal, NamedTuple
 
 from skhpo.history.subject import Subject
-from skhpo.strategies.lattice import Lattice
-from skhpo.strategies.pacing import Pace
-from skhpo.strategies.racing import Race
+from skhpo.strategies.lattice import Lattice, Params
+from skhpo.strategies.pacing import Pace, Pruner, Trend
 from skhpo.trial import Candidate, FoldResult, Metric
 
 Folds = dict[int, FoldResult]
+Report = Callable[[int, FoldResult], bool]
+"""Takes a count and its result, and says whether to go on to the next count."""
+
+_COUNTS_KEPT = 6, 4, 3  # the most counts that stay in a race after 1, 2 and more folds
+_SPARE_TIME = 1.5  # a fit is stopped only at a count, and the next one takes longer
 
 
 class OutOfTime(BaseException):
     """Ends a fit at the deadline. Not an `Exception`, so that nothing records it as a failure."""
+
+
+class Counted(NamedTuple):
+    """A parameter, such as the number of trees, whose smaller values a fit scores on its way."""
+
+    key: str
+    earliest_stop: float = math.inf
+    """The count from which scores so far foretell later ones, so that a fit may be given up."""
+    overfits: bool = False
+    """Whether a greater count can be worse, other than by chance."""
 
 
 class Evaluator(ABC):
@@ -43,12 +57,30 @@ class Evaluator(ABC):
     """Set by a history, to get `FoldResult.outputs` for the first fold."""
     cancelled: bool = False
     """Set when the search is interrupted, for fits that are running in threads."""
-    watch: Callable[[Callable[[], FoldResult]], FoldResult] | None = None
-    """Set by a history, to run each fit and follow the files that it reads."""
 
     @abstractmethod
     def evaluate(self, job: Job, fold: int) -> FoldResult:
         """Fit and score once."""
+
+    def counted(self, params: Params) -> Counted | None:
+        """Name the count, if `evaluate_counts` serves these parameters."""
+        return None
+
+    def evaluate_counts(self, job: Job, fold: int, counts: Sequence[int], report: Report) -> None:
+        """Fit once, and `report` each of the rising `counts` until told to stop.
+
+        Each result is what `evaluate` would give with that count, and all but one of those that
+        come from one fit are `shared`.
+        """
+        raise NotImplementedError
+
+    def ignored(self, params: Params) -> set[str]:
+        """Name the parameters that cannot change a score, given the others."""
+        return set()
+
+    def cost(self, params: Params, picks_count: bool = False) -> float | None:
+        """Model the milliseconds of a fit, with the count at which it is likely to be stopped."""
+        return None
 
     def subject(self, lattice: Lattice) -> Subject:
         """Describe the problem to a history."""
@@ -62,6 +94,23 @@ class Evaluator(ABC):
         return FoldResult(math.nan, error=message)
 
 
+@dataclass(frozen=True)
+class Counts:
+    """The sub-models that a job scores."""
+
+    values: tuple[int, ...]
+    known: Mapping[int, Mapping[int, FoldResult]]
+    """By fold and count, results that need not be computed again."""
+    keeps: Literal["all", "best", "largest"]
+    """Unless all become trials, a fit may stop before the greatest."""
+    prunes: bool = False
+    """Whether only the promising ones are followed."""
+    rivals: Pruner | None = None
+    """Judges a score by fold, also where there is only one fold."""
+    due: float = math.inf
+    """The time by which every fold should have run, with fewer trees if need be."""
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """Some folds of one candidate, to run in order until its race is lost."""
@@ -73,12 +122,13 @@ class Job:
     """The candidate's results from earlier jobs."""
     stored: Mapping[int, FoldResult] = field(default_factory=dict)
     """Results that stand in for fits."""
-    race: Race | None = None
+    race: Pruner | None = None
     deadline: float = math.inf
     """In seconds since the epoch, which workers share."""
     pace: Pace | None = None
     needs_score: bool = False
     """Whether to end at a fold that cannot be scored."""
+    counts: Counts | None = None
 
     def run(
         self, evaluator: Evaluator, on_fold: Callable[[Folds], None] = lambda done: None
@@ -89,7 +139,9 @@ class Job:
             try:
                 if fold not in self.stored:
                     self.check_time(evaluator)
-                done[fold] = self.stored.get(fold) or self._fit(evaluator, fold)
+                done[fold] = self.stored.get(fold) or self._fit(
+                    evaluator, fold, {**self.earlier, **done}
+                )
             except OutOfTime:
                 break
             on_fold(done)
@@ -99,12 +151,53 @@ class Job:
 
     def is_decided(self, folds: Mapping[int, FoldResult]) -> bool:
         """Say whether a candidate with these results need not run its other folds."""
-        is_unscored = self.needs_score and any(result.unscored for result in folds.values())
-        return is_unscored or is_beaten(self.race, folds)
+        return not self._undecided(folds)
 
-    def _fit(self, evaluator: Evaluator, fold: int) -> FoldResult:
-        fit = partial(evaluator.evaluate, self, fold)
-        return evaluator.watch(fit) if evaluator.watch else fit()
+    def _undecided(self, folds: Mapping[int, FoldResult]) -> list[int]:
+        """Give the counts that are still in the race, or [0] for a job without sub-models."""
+        means = {}
+        for count in self.counts.values if self.counts else (0,):
+            own = of_count(folds, count)
+            is_unscored = self.needs_score and any(result.unscored for result in own.values())
+            if len(own) == len(folds) and not (is_unscored or is_beaten(self.race, own)):
+                total = sum(result.score for result in own.values())
+                means[count] = -math.inf if math.isnan(total) else total
+        if folds and self.counts and self.counts.keeps == "largest":
+            return list(means)[-1:]
+        if not (folds and self.counts and self.counts.prunes):
+            return list(means)
+        n_kept = _COUNTS_KEPT[min(len(folds), len(_COUNTS_KEPT)) - 1]
+        return sorted(sorted(means, key=lambda count: -means[count])[:n_kept])
+
+    def _fit(self, evaluator: Evaluator, fold: int, done: Folds) -> FoldResult:
+        if self.counts is None:
+            return evaluator.evaluate(self, fold)
+        return self._fit_counts(self.counts, evaluator, fold, done)
+
+    def _fit_counts(
+        self, counts: Counts, evaluator: Evaluator, fold: int, done: Folds
+    ) -> FoldResult:
+        wanted, known = self._undecided(done), counts.known.get(fold, {})
+        found = {count: known[count] for count in wanted if count in known}
+        trend: Pruner | None = None
+        due = math.inf
+        # The first fold finds how far to go, and the others follow it.
+        if not done and (counted := evaluator.counted(self.candidate.params)):
+            if counts.prunes:
+                trend = Trend(
+                    fold, counts.rivals, counted.earliest_stop, wanted[-1], counted.overfits
+                )
+            if counted.earliest_stop < math.inf:
+                due = time.time() + (counts.due - time.time()) / evaluator.n_folds / _SPARE_TIME
+
+        def report(count: int, result: FoldResult) -> bool:
+            found[count] = result
+            is_lost = trend is not None and trend.is_lost({n: r.score for n, r in found.items()})
+            return not is_lost and time.time() <= due
+
+        if missing := [count for count in wanted if count not in found]:
+            evaluator.evaluate_counts(self, fold, missing, report)
+        return FoldResult(0, sub_models=found)
 
     def check_time(self, evaluator: Evaluator) -> None:
         if evaluator.cancelled or time.time() > self.deadline:
@@ -128,8 +221,16 @@ class Pool(ABC):
         """Release the workers; with `abort`, without waiting for their jobs."""
 
 
-def is_beaten(race: Race | None, folds: Mapping[int, FoldResult]) -> bool:
+def of_count(folds: Mapping[int, FoldResult], count: int) -> Folds:
+    """Give one sub-model's results. A result without sub-models stands for all of them."""
+    found = ((f, r.sub_models.get(count) if r.sub_models else r) for f, r in folds.items())
+    return {fold: result for fold, result in found if result is not None}
+
+
+def is_beaten(race: Pruner | None, folds: Mapping[int, FoldResult]) -> bool:
     """Say whether a candidate with these results need not run its other folds."""
+    if any(result.cut for result in folds.values()):
+        return True
     if race is None or not folds:
         return False
     if any(result.failed for result in folds.values()):

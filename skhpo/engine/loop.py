@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from skhpo.engine.job import Evaluator, Folds, Job, is_beaten
+from skhpo.engine.groups import Group, Member, gather
+from skhpo.engine.job import Counts, Evaluator, Folds, Job
 from skhpo.engine.pool import Pool
 from skhpo.engine.schedule import Schedule
 from skhpo.engine.scorer_check import ScorerCheck
 from skhpo.engine.state import SearchState
 from skhpo.trial import Candidate, Trial
 
+_FIRST_SHARE = 1 / 3  # of a timeout, for a first trial that can make do with fewer trees
+
 
 @dataclass
 class _Running:
     """A candidate that has folds left."""
 
-    number: int
-    candidate: Candidate
+    asked: Member
+    group: Group
     stored: Folds
+    counts: Counts | None = None
     in_full: bool = False
     """Whether it runs every fold whatever its scores."""
     revises: Trial | None = None
@@ -47,6 +51,7 @@ class Loop:
         self._evaluator = evaluator
         self._pool = pool
         self._schedule = schedule
+        state.workers = schedule.workers
         self._score_blind = state.visits_all and not state.racing
         self._check = ScorerCheck(state.strategy, state.options.seed, not state.options.sampler)
         # `GridSearchCV` only warns of a scorer that always fails.
@@ -63,11 +68,12 @@ class Loop:
 
     def finish(self, trial: Trial) -> None:
         """Run the folds that a raced-out trial lacks."""
-        candidate = Candidate(trial.node, trial.params)
+        asked = Member(trial.number, Candidate(trial.node, trial.params))
         done = {fold: result for fold, result in trial.folds.items() if not result.cut}
-        stored = self._state.recall(candidate)
-        self._running[trial.number] = _Running(trial.number, candidate, stored, True, trial, done)
-        self._deal(self._running[trial.number])
+        stored = {f: r for f, r in self._state.recall(asked.candidate).items() if not r.cut}
+        running = _Running(asked, Group([asked]), stored, in_full=True, revises=trial, done=done)
+        self._running[trial.number] = running
+        self._deal(running)
         self._work()
 
     def _work(self) -> None:
@@ -93,44 +99,59 @@ class Loop:
         return bool(self._out)
 
     def _start(self) -> bool:
-        number = self._state.n_asked
-        candidate = self._state.ask(self._check.probe)
-        if candidate is not None:
-            in_full = any(candidate is given for given in self._state.first)
-            stored = self._state.recall(candidate)
-            self._running[number] = _Running(number, candidate, stored, in_full)
-            self._deal(self._running[number])
-        return candidate is not None
+        state, number = self._state, self._state.n_asked
+        if (candidate := state.ask(self._check.probe)) is None:
+            return False
+        in_full = any(candidate is given for given in state.first)
+        group = gather(state, self._evaluator, asked := Member(number, candidate), in_full)
+        running = self._running[number] = _Running(asked, group, *group.recall(state), in_full)
+        self._deal(running)
+        return True
 
     def _deal(self, running: _Running) -> None:
-        state, check = self._state, self._check
+        state, check, number = self._state, self._check, running.asked.number
         race, pace = (None, None) if running.in_full else (state.race(), state.pace())
         order = list(range(state.n_folds) if race is None else race.order)
         if check.is_open:
             order.sort(key=lambda fold: fold != check.hardest_fold)
         # The first trial runs in full whatever the time: races and the winner both need one.
-        is_first = running.number == 0 or running.revises is not None
-        groups = self._schedule.deal(
-            [fold for fold in order if fold not in running.done],
+        is_first = number == 0 or running.revises is not None
+        left = [fold for fold in order if fold not in running.done]
+        trials_left = 0 if state.stop_reason else state.most_trials - state.n_asked
+        keeps_all = running.group.keeps == "all"
+        dealt = self._schedule.deal(
+            left,
             n_done=len(running.done),
             racing=bool(state.racing) and not (is_first or running.in_full),
-            trials_left=0 if state.stop_reason else state.most_trials - state.n_asked,
+            trials_left=trials_left / len(running.group.members) if keeps_all else trials_left,
         )
-        running.jobs_out = len(groups)
-        known = dict(running.done), running.stored
-        deadline = math.inf if is_first else state.deadline
-        self._waiting.extend(
-            Job(
-                running.number,
-                running.candidate,
-                folds,
-                *known,
-                race,
-                deadline,
-                pace,
-                check.is_open,
-            )
-            for folds in groups
+        job = Job(
+            number,
+            running.group.fitted.candidate,
+            (),
+            earlier=dict(running.done),
+            stored=running.stored,
+            race=race,
+            deadline=math.inf if is_first else state.deadline,
+            pace=pace,
+            needs_score=check.is_open,
+            counts=running.counts if keeps_all else self._limited(running.counts, is_first),
+        )
+        if running.group.was_picked and running.stored and not running.done:
+            # Its count was picked on all these folds together, so they are raced together too.
+            job, dealt = replace(job, race=None), [tuple(running.stored)]
+        running.jobs_out = len(dealt)
+        self._waiting.extend(replace(job, folds=folds) for folds in dealt)
+
+    def _limited(self, counts: Counts | None, is_first: bool) -> Counts | None:
+        """Add the reasons to stop before the greatest count."""
+        state = self._state
+        share = _FIRST_SHARE if is_first else 1
+        return counts and replace(
+            counts,
+            prunes=counts.keeps == "best" and state.gives_up,
+            rivals=state.rivals(),
+            due=state.started + share * (state.deadline - state.started),
         )
 
     def _next_to_take(self) -> Job:
@@ -144,7 +165,12 @@ class Loop:
 
     def _arrive(self, job: Job, folds: Folds) -> None:
         self._out[job] = folds
-        self._state.note(job.number, job.candidate, folds)
+        group = self._running[job.number].group
+        for member, own in group.split(folds):
+            if group.keeps != "all":
+                self._state.count(own.values())
+            elif own:
+                self._state.note(member.number, member.candidate, own)
 
     def _take(self, job: Job, folds: Folds) -> None:
         running = self._running[job.number]
@@ -155,12 +181,9 @@ class Loop:
         if running.jobs_out:
             return
         state, done = self._state, running.done
-        race = None if running.in_full else state.race()
-        if len(done) == state.n_folds or job.is_decided(done) or is_beaten(race, done):
-            if running.revises is not None:
-                state.revise(running.revises, done)
-            else:
-                self._check.tell(state.tell(running.number, running.candidate, done))
+        now = replace(job, race=None if running.in_full else state.race())
+        if len(done) == state.n_folds or job.is_decided(done) or now.is_decided(done):
+            self._close(running)
         elif running.cut_short:
             # Neither complete nor beaten, so its partial mean would only mislead.
             state.stop_reason = "timeout"
@@ -168,3 +191,16 @@ class Loop:
             self._deal(running)
             return
         del self._running[job.number]
+
+    def _close(self, running: _Running) -> None:
+        state, group, asked = self._state, running.group, running.asked.candidate.node
+        if running.revises is not None:
+            state.revise(running.revises, running.done)
+        elif group.keeps != "all":
+            (number, candidate, _), folds = group.pick(running.done)
+            state.show(number, candidate, folds)
+            self._check.tell(state.tell(number, candidate, folds, asked))
+        else:
+            for (number, candidate, _), folds in group.split(running.done):
+                node = asked if group.was_picked else None
+                self._check.tell(state.tell(number, candidate, folds, node))

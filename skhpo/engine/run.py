@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -12,23 +13,20 @@ from skhpo.engine.options import Budget, SearchOptions
 from skhpo.engine.outcome import Outcome
 from skhpo.engine.pool import on_driver, open_pool
 from skhpo.engine.progress import progress
+from skhpo.engine.proposals import plan_proposals
 from skhpo.engine.resume import attach_history
 from skhpo.engine.schedule import Schedule
 from skhpo.engine.state import Observer, SearchState
 from skhpo.stop import targets
-from skhpo.strategies.base import Strategy
 from skhpo.strategies.first import First
-from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice
 from skhpo.strategies.rows import Rows
-from skhpo.strategies.sampler import Sampled
-from skhpo.strategies.uniform import Uniform
 from skhpo.trial import Metric, Trial
-from skhpo.warm_start.prior import with_openings
 
 SMALL_GRID = 32
 MAX_FULL_GRID = 10_000_000
 _MOST_NODES_TO_COUNT = 10_000
+_FEWEST_TRIALS = 4
 
 
 def run(
@@ -66,6 +64,7 @@ def run(
         keep(outcome)
     if not outcome.trials:
         raise ValueError("No fits were performed: constraint rules out every node. Relax it.")
+    _warn_if_out_of_time(state)
     return outcome
 
 
@@ -83,16 +82,10 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
     if racing == "auto" and (visits_all or is_unguided):
         racing = False
     evaluator.is_drop_in = visits_all
-    strategy = _strategy(lattice, options, in_row_order=visits_all and not racing)
-    given = options.first
-    if isinstance(strategy, Guided) and not visits_all:
-        given = given or ([options.own] if options.own else [])
-        strategy = with_openings(options.openings, strategy, options.seed)
-    opening = First(given, strategy)
-    # A history holds only whole fits, so a trial that was cut could not be resumed from it.
-    may_cut = evaluator.reports_progress and evaluator.n_folds == 1 and options.history is None
+    proposals = plan_proposals(evaluator, lattice, options, visits_all, bool(racing))
+    may_cut = evaluator.reports_progress and evaluator.n_folds == 1
     state = SearchState(
-        opening if given else strategy,
+        proposals.strategy,
         budget,
         n_folds=evaluator.n_folds,
         racing=racing,
@@ -100,8 +93,7 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
         visits_all=visits_all,
         paces=bool(racing) and may_cut,
         options=options,
-        first=opening.candidates,
-        n_extra=opening.n_extra,
+        proposals=proposals,
     )
     for trial in options.earlier:
         state.replay(trial)
@@ -109,14 +101,16 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
     return state
 
 
-def _strategy(lattice: Lattice, options: SearchOptions, in_row_order: bool) -> Strategy:
-    if options.sampler is not None:
-        if options.budget.converges:
-            raise ValueError("An Optuna sampler never converges. Set n_trials, timeout or a rule.")
-        return Sampled(lattice, options.sampler, options.seed)
-    if options.strategy == "uniform":
-        return Uniform(lattice, options.seed)
-    return Rows(lattice) if in_row_order else Guided(lattice, options.seed)
+def _warn_if_out_of_time(state: SearchState) -> None:
+    n_trials = len(state.trials)
+    if state.stop_reason == "timeout" and n_trials < min(_FEWEST_TRIALS, state.most_trials):
+        each = sum(trial.seconds for trial in state.trials) / n_trials
+        warnings.warn(
+            f"timeout={state.budget.timeout:g} left time for only {n_trials} "
+            f"trial{'s' * (n_trials > 1)} of about {each:.2g} s each, which is no real search. "
+            "Allow more time, or use fewer folds, fewer rows or n_jobs.",
+            stacklevel=4,
+        )
 
 
 def _check_targets(budget: Budget, metric: Metric) -> None:

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Literal
 
 from skhpo.engine.options import Budget, SearchOptions
 from skhpo.engine.pool import on_driver
+from skhpo.engine.proposals import Proposals
 from skhpo.engine.ranking import standing
 from skhpo.strategies.base import Strategy
-from skhpo.strategies.pacing import Pace, set_pace
+from skhpo.strategies.pacing import Bars, Pace, Pruner, set_pace
 from skhpo.strategies.racing import Race, Racer
-from skhpo.trial import Candidate, FoldResult, Metric, Status, Trial
+from skhpo.trial import Candidate, FoldResult, Metric, Node, Status, Trial
 from skhpo.warm_start.review import WarmStartReport
 
 StopReason = Literal["exhausted", "converged", "n_trials", "timeout", "stop_rule", "interrupted"]
+
+_MOST_TO_PASS_OVER = 5  # in a row, as too slow for the time that is left
+_HOPEFUL = 0.7  # the forecasts of time are rough
 
 
 class Observer:
@@ -54,12 +58,12 @@ class SearchState:
         visits_all: bool = False,
         paces: bool = False,
         options: SearchOptions | None = None,
-        first: Sequence[Candidate] = (),
-        n_extra: int = 0,
+        proposals: Proposals | None = None,
     ) -> None:
-        """`first` run as given and in full. `n_extra` of them lie between the nodes."""
+        proposals = proposals or Proposals(strategy, strategy.lattice.size)
+        self.collapsed = proposals.collapsed
         self.options = options or SearchOptions()
-        self.first = first
+        self.first = proposals.first
         self.strategy = strategy
         self.budget = budget
         self.n_folds = n_folds
@@ -72,13 +76,17 @@ class SearchState:
         self.trials: list[Trial] = []
         self.leader: Trial | None = None
         self.stop_reason: StopReason | None = None
+        self.workers = 1
         self.n_asked = 0
         self.n_fits = 0
         self.n_reused = 0
         self.started = time.time()
         self.deadline = self.started + (math.inf if budget.timeout is None else budget.timeout)
+        self._has_passed_over = False
         self._racer = Racer()
-        self._size = strategy.lattice.size + n_extra
+        self._size = proposals.size
+        self._seconds = proposals.seconds
+        self._gives_up = bool(racing)
 
     @property
     def most_trials(self) -> int:
@@ -94,32 +102,63 @@ class SearchState:
         self.stop_reason = self.stop_reason or self._reason_to_stop()
         if self.stop_reason is not None:
             return None
-        candidate = (probe() if self.n_asked >= len(self.first) else None) or self.strategy.ask()
-        if candidate is None:
-            self.stop_reason = "exhausted"
-        else:
-            self.n_asked += 1
-        return candidate
+        is_given = self.n_asked < len(self.first)
+        for _ in range(_MOST_TO_PASS_OVER):
+            if (candidate := (None if is_given else probe()) or self.strategy.ask()) is None:
+                self.stop_reason = "timeout" if self._has_passed_over else "exhausted"
+                return None
+            if is_given or self._can_finish(candidate):
+                self.n_asked += 1
+                return candidate
+            self._has_passed_over = True
+        self.stop_reason = "timeout"
+        return None
 
     def race(self) -> Race | None:
         return self._racer.race() if self.racing else None
+
+    @property
+    def gives_up(self) -> bool:
+        """Whether a fit may be stopped when it looks hopeless."""
+        return bool(self.racing) if self.n_folds > 1 else self._gives_up
+
+    def rivals(self) -> Pruner | None:
+        """Give what judges a score by fold, also where one fold leaves nothing to race."""
+        return Bars({0: self.leader.score}) if self.n_folds == 1 and self.leader else self.race()
 
     def pace(self) -> Pace | None:
         return set_pace(self.trials, self.n_folds) if self.paces else None
 
     def recall(self, candidate: Candidate) -> dict[int, FoldResult]:
-        return {k: v for observer in self.observers for k, v in observer.recall(candidate).items()}
+        found = (item for observer in self.observers for item in observer.recall(candidate).items())
+        return {fold: replace(r, shared=False) if r.shared else r for fold, r in found}
 
     def note(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
-        """Count results that have just arrived."""
-        self.n_reused += sum(result.reused for result in folds.values())
-        self.n_fits += sum(not (result.reused or result.shared) for result in folds.values())
+        """Count results that have just arrived, and show them to the observers."""
+        self.count(folds.values())
+        self.show(number, candidate, folds)
+
+    def count(self, results: Iterable[FoldResult]) -> None:
+        for result in results:
+            self.n_reused += result.reused and not result.shared
+            self.n_fits += not (result.reused or result.shared)
+
+    def show(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
         for observer in self.observers:
             observer.on_folds(number, candidate, folds)
 
     @on_driver()
-    def tell(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> Trial:
-        """Close a trial with all the results that it will have."""
+    def tell(
+        self,
+        number: int,
+        candidate: Candidate,
+        folds: Mapping[int, FoldResult],
+        asked: Node | None = None,
+    ) -> Trial:
+        """Close a trial with all the results that it will have.
+
+        `asked` is the node that the strategy proposed, if the trial has another count.
+        """
         trial = self._enter(number, candidate, folds)
         # A callable scorer shows only in its results that it has several metrics.
         has_several = any(result.test for result in folds.values())
@@ -127,7 +166,7 @@ class SearchState:
             self.racing = False
         if self.racing:
             self._racer.tell(trial)
-        self.strategy.tell(trial)
+        self.strategy.tell(trial if asked is None else replace(trial, node=asked))
         for observer in self.observers:
             observer.on_trial(trial, self.leader)
         rule = self.budget.stop
@@ -169,6 +208,11 @@ class SearchState:
             rivals = trial, self.leader or trial
             self.leader = min(rivals, key=lambda t: standing(t, self.strategy.lattice))
         return trial
+
+    def _can_finish(self, candidate: Candidate) -> bool:
+        seconds = self._seconds(candidate) if self.leader else None
+        rounds = math.ceil(self.n_folds / self.workers)
+        return seconds is None or time.time() + _HOPEFUL * rounds * seconds <= self.deadline
 
     def _reason_to_stop(self) -> StopReason | None:
         if self.n_asked >= self._size and len(self.strategy.visited) >= self.strategy.lattice.size:

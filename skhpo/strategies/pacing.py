@@ -1,8 +1,7 @@
-"""Give up on a fit between its steps, such as epochs.
+"""Give up on a candidate between steps: folds, epochs, trees or ever more rows.
 
-A fit is scored after steps 1, 2, 4, 8, ... It is dropped once it is behind both the median trial
-and each of the three best, as they stood after as many steps on the same fold. The bars are set
-from the trials that had finished when it was dispatched, so timing has no say.
+Each policy is a `Pruner`. Its bar is set from the trials that had finished when the candidate was
+dispatched, so timing has no say.
 """
 
 from __future__ import annotations
@@ -11,11 +10,60 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from skhpo.trial import Trial
 
 _LEADERS = 3
 _FIRST_LOOK = 0.1  # the share of the leader's steps before which no trial is dropped
+_PATIENCE, _PATIENCE_IF_NOISY = 1.45, 2.4  # times the best count
+_HORIZON = 1.5  # times the count so far
+
+
+class Pruner(Protocol):
+    """`racing.Race` is the one for folds."""
+
+    def is_lost(self, scores: Mapping[int, float]) -> bool:
+        """Say whether to go no further, given the score after each step so far."""
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Drops a fit that is behind the median trial and each of the three best, at the same step."""
+
+    by_step: Mapping[int, float]
+
+    def is_lost(self, scores: Mapping[int, float]) -> bool:
+        return max(scores.values()) < self.by_step.get(max(scores), -math.inf)
+
+
+@dataclass(frozen=True)
+class Trend:
+    """Stops adding trees once the score has passed its best, or cannot catch up."""
+
+    fold: int
+    rivals: Pruner | None
+    """Judges a score on this fold."""
+    earliest: float
+    """The count before which scores say little of later ones."""
+    most: int
+    overfits: bool
+
+    def is_lost(self, scores: Mapping[int, float]) -> bool:
+        counts = sorted(count for count, score in scores.items() if math.isfinite(score))
+        if len(counts) < 2 or (now := counts[-1]) < self.earliest:
+            return False
+        peak = max(counts, key=scores.__getitem__)
+        rise = [scores[count] for count in counts if count <= peak]
+        fall = [scores[count] for count in counts if count >= peak]
+        is_smooth = rise == sorted(set(rise)) and fall == sorted(set(fall), reverse=True)
+        if self.overfits and now >= peak * (_PATIENCE if is_smooth else _PATIENCE_IF_NOISY):
+            return True
+        # Gains shrink as trees are added, so the latest rate is a hopeful guess.
+        then = max((count for count in counts if count <= now * 2 / 3), default=counts[0])
+        rate = (scores[peak] - max(scores[c] for c in counts if c <= then)) / (now - then)
+        hope = scores[peak] + rate * min(_HORIZON * now, self.most - now)
+        return self.rivals is not None and self.rivals.is_lost({self.fold: hope})
 
 
 @dataclass(frozen=True)
@@ -24,8 +72,11 @@ class Pace:
 
     bars: Mapping[int, Mapping[int, float]]
 
+    def on(self, fold: int) -> Pruner:
+        return Bars(self.bars.get(fold, {}))
+
     def lags(self, fold: int, step: int, best_so_far: float) -> bool:
-        return best_so_far < self.bars.get(fold, {}).get(step, -math.inf)
+        return self.on(fold).is_lost({step: best_so_far})
 
 
 def set_pace(trials: Sequence[Trial], n_folds: int) -> Pace:

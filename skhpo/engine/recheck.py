@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 from skhpo.engine.job import Evaluator, Job, Pool
 from skhpo.engine.pool import open_pool
-from skhpo.engine.stored import StoredTrial
+from skhpo.engine.stored import StoredTrials
 from skhpo.history.agreement import Tolerance
 from skhpo.history.subject import Subject
 from skhpo.trial import FoldResult
@@ -25,16 +26,25 @@ class Recheck(ExitStack):
         super().__init__()
         self._evaluator, self._subject, self._n_jobs = evaluator, subject, n_jobs
         self._pool: Pool | None = None
-        self._runs: dict[tuple[str, int], list[FoldResult]] = {}
-        self.disagreement = ""
+        self._runs: dict[str, dict[int, list[FoldResult]]] = {}
+        self.disagreement: str | None = None
         """What the first check that failed found."""
 
-    def has_rerun(self, trial: StoredTrial) -> bool:
-        return (trial.record.key, trial.first_fold) in self._runs
-
-    def confirms(self, ranked: Sequence[StoredTrial], is_same_setup: bool) -> bool:
-        """Check trials that were scored alike, given best first."""
-        scores = [t.score for t in ranked if math.isfinite(t.score)]
+    def confirms(self, stored: StoredTrials, is_same_setup: bool) -> bool | None:
+        """Check trials that were scored alike. Give `None` if none of them lies in the space."""
+        ranked = stored.ranked()
+        rerun = [record for record in ranked if record.key in self._runs]
+        # Once there is a change, older scores are worth a fit only if it may have been undone.
+        if self.disagreement and not rerun:
+            return False
+        # A perfect score survives many a change, so it needs a second trial beside it.
+        telling = (r for r in ranked if abs(r.uncut[min(r.uncut)].score) not in (0, 1, math.inf))
+        chosen = [
+            pair
+            for each in (rerun, ranked, telling)
+            for pair in itertools.islice(stored.located(each), 1)
+        ]
+        scores = [record.score for record in ranked if math.isfinite(record.score)]
         tolerance = Tolerance(
             rounding=_ROUNDING if is_same_setup else _ROUNDING_IN_ANOTHER_SETUP,
             spread=max(scores, default=0) - min(scores, default=0) or math.inf,
@@ -42,37 +52,29 @@ class Recheck(ExitStack):
             n_rivals=len(ranked),
             is_unseeded=self._subject.is_unseeded,
         )
-        # A perfect score survives many a change, so it needs a second trial beside it.
-        telling = (t for t in ranked if abs(t.result.score) not in (0, 1, math.inf))
-        chosen = [*filter(self.has_rerun, ranked), ranked[0], *itertools.islice(telling, 1)]
-        return all(self._agrees(trial, tolerance) for trial in chosen)
+        for record, candidate in chosen:
+            job = Job(record.number, candidate, (fold := min(record.uncut),))
+            runs = self._runs.setdefault(record.key, {}).setdefault(fold, [])
+            if not tolerance.agrees(record.folds[fold], self._reruns(job, runs)):
+                self.disagreement = self.disagreement or self._describe(record.folds[fold], runs[0])
+                return False
+        return True if chosen else None
 
-    def _agrees(self, trial: StoredTrial, tolerance: Tolerance) -> bool:
-        runs = self._runs.setdefault((trial.record.key, trial.first_fold), [])
-        if tolerance.agrees(trial.result, self._reruns(trial, runs)):
-            return True
-        self.disagreement = self.disagreement or self._describe(trial.result, runs[0])
-        return False
-
-    def _reruns(self, trial: StoredTrial, runs: list[FoldResult]) -> Iterator[FoldResult]:
+    def _reruns(self, job: Job, runs: list[FoldResult]) -> Iterator[FoldResult]:
         yield from list(runs)
         self._pool = self._pool or self.enter_context(open_pool(self._evaluator, self._n_jobs))
         while True:
-            self._pool.submit(Job(trial.record.number, trial.candidate, (trial.first_fold,)))
-            runs.append(self._pool.collect()[1][trial.first_fold])
+            self._pool.submit(replace(job))  # a pool tells jobs apart by identity
+            runs += self._pool.collect()[1].values()
             yield runs[-1]
 
     def _describe(self, stored: FoldResult, again: FoldResult) -> str:
-        if again.failed:
-            return "it failed"
         name, sign = self._evaluator.metric[:2]
         pairs = [(name, sign * stored.score + 0.0, sign * again.score + 0.0)]
-        pairs += [
-            (name, score, again.test.get(name, math.nan)) for name, score in stored.test.items()
-        ]
-        changes = (
-            f"its {name} went from {old:.12g} to {new:.12g}"
-            for name, old, new in pairs
-            if old != new
+        pairs += [(name, old, again.test.get(name, math.nan)) for name, old in stored.test.items()]
+        changes = (f"its {n} went from {a:.12g} to {b:.12g}" for n, a, b in pairs if a != b)
+        found = "it failed" if again.failed else next(changes, "its predictions differ")
+        return (
+            f"a stored fit was run again, and {found}. Something that the fits read may have "
+            "changed, such as a file, the environment or the date."
         )
-        return next(changes, "its predictions differ")

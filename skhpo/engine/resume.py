@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import math
 import uuid
 import warnings
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -16,25 +15,21 @@ from skhpo.engine.options import SearchOptions
 from skhpo.engine.pool import on_driver
 from skhpo.engine.recheck import Recheck
 from skhpo.engine.state import Observer, SearchState
-from skhpo.engine.stored import Locator, StoredTrial, carry_over, choose_carried, enter_winner
+from skhpo.engine.stored import StoredTrials, carry_over, choose_carried, keep_winner
 from skhpo.fingerprint import fingerprint
 from skhpo.history import store
-from skhpo.history.experiment import Experiment, Record, is_whole, merge
+from skhpo.history.experiment import Experiment, Record
 from skhpo.history.history import History, as_history
-from skhpo.history.identity import Identity
+from skhpo.history.identity import OVERRIDE, Identity
 from skhpo.history.recorder import HistoryWarning, Recorder
 from skhpo.history.values import plain
 from skhpo.trial import Candidate, FoldResult, Trial, without_frames
 from skhpo.warm_start.placement import Placement
 from skhpo.warm_start.profile import profile
 from skhpo.warm_start.resemblance import variables
-from skhpo.warm_start.review import Review, WarmStartReport
+from skhpo.warm_start.review import Review
 
 _CONFINING_SAMPLERS = ("GridSampler", "PartialFixedSampler")
-_OVERRIDE = "If it changes no score, pass History(path, assume_unchanged=True)."
-_OTHER_MODEL = (
-    "the model that is built, its starting weights, or a file that a parameter names has changed."
-)
 
 
 def attach_history(state: SearchState, evaluator: Evaluator, options: SearchOptions) -> None:
@@ -50,7 +45,7 @@ def attach_history(state: SearchState, evaluator: Evaluator, options: SearchOpti
             "search space and use another sampler, or set warm_start=False."
         )
     resume = Resume(as_history(options.history), evaluator, state, options)
-    state.warm_start_report = resume.open(may_add_trials=sampler not in _CONFINING_SAMPLERS)
+    resume.open(may_add_trials=sampler not in _CONFINING_SAMPLERS)
 
 
 class Resume(Observer):
@@ -61,77 +56,56 @@ class Resume(Observer):
     ) -> None:
         self._history, self._evaluator = history, evaluator
         self._state, self._options = state, options
-        lattice = state.strategy.lattice
-        self._subject = evaluator.subject(lattice)
-        self._identity = Identity(self._subject, lattice, options.n_jobs)
-        self._locator = Locator(self._identity, lattice, options.first)
-        self._known: dict[str, Record] = {}
-        self._known_settings: set[str] = set()
+        self._lattice = state.strategy.lattice
+        self._subject = evaluator.subject(self._lattice)
+        self._identity = Identity(
+            self._subject, self._lattice, options.n_jobs, history.assume_unchanged
+        )
         self._held: dict[str, Record] = {}
         """What this very experiment has stored already."""
-        self._winners: list[tuple[float, StoredTrial]] = []
-        """For each earlier run, its number of trials and the best of them."""
-        self._borrowed: str | None = None
-        """The key of the one that was entered. It stays on the record of its own experiment."""
+        self._is_recording = True
         self._has_explained = False
         evaluator.samples_outputs = True
 
-    def open(self, may_add_trials: bool) -> WarmStartReport | None:
+    def open(self, may_add_trials: bool) -> None:
         """Find the experiment to continue or start one, and set the search on its course."""
-        subject, state, options = self._subject, self._state, self._options
-        warm, seed, lattice = options.warm_start, options.seed, state.strategy.lattice
-        visits_all = state.budget.covers(lattice.size)
+        subject, state = self._subject, self._state
         past = list(store.load(self._history.path).values())
         data = profile(subject.X, subject.y, subject.task)
         new = self._describe(data.stored)
-        same = self._checked(self._same_problem(past), new)
+        same = self._checked([e for e in past[::-1] if not self._identity.difference(e)], new)
         if not same:
-            self._explain_miss(new, past, is_expected=bool(warm or options.lineage.member))
-        self._known = self._usable(same)
-        self._known_settings = {record.settings for record in self._known.values()}
+            self._explain_miss(new, past)
+        self._stored = self._gather(same)
         resumed = next((each for each in same if each.search == new.search), None)
+        self._earlier = same if may_add_trials and not self._visits_all() else []
+        """The experiments whose trials this search may take as its own."""
         if resumed is not None:
             kept = {name: getattr(resumed, name) for name in ("id", "started", "origin", "plan")}
             new = replace(new, **kept)
             self._held = {record.key: record for record in resumed.records()}
         elif same:
             new = replace(new, origin=same[0].origin)
-        ranked = self._ranked(self._known) if may_add_trials and not visits_all else []
-        self._note_winners(ranked, same, resumed)
-        is_new_space = any(each.space != new.space for each in same)
-        if resumed is None and (is_new_space or any(not each.search for each in same)):
-            new.plan["carried"] = choose_carried(ranked, state, is_new_space)
-        report = None
-        if warm:
-            with on_driver():
-                review = Review(new, data, [each for each in past if each is not resumed])
-                if resumed is None:
-                    placement = Placement(lattice, self._identity.store)
-                    new.plan["prior"] = review.plan(warm, placement, seed)
-                # Results reach a search of every node in any order, so they must not steer it.
-                state.strategy, report = review.follow(
-                    new.plan["prior"], state.strategy, seed, adapts=not visits_all
-                )
-        self._recorder = Recorder(self._history.path, new)
+            is_new_space = any(each.space != new.space for each in self._earlier)
+            if is_new_space or any(not each.search for each in self._earlier):
+                new.plan["carried"] = choose_carried(self._stored, state, is_new_space)
+        if self._options.warm_start:
+            self._warm_start(Review(new, data, [e for e in past if e is not resumed]), new.plan)
+        self._recorder, self._search = Recorder(self._history.path, new), new.search
         state.observers.append(self)
-        by_key = {trial.record.key: trial for trial in ranked}
-        carried = (by_key[key] for key in new.plan.get("carried", ()) if key in by_key)
-        carry_over((trial for trial in carried if self.recall(trial.candidate)), state)
-        return report
+        carry_over(self._stored, new.plan.get("carried", ()), state)
 
     def recall(self, candidate: Candidate) -> Mapping[int, FoldResult]:
-        if not self._known or self._identity.settings(candidate.params) not in self._known_settings:
-            return {}
-        if obstacle := self._obstacle(candidate, self._known):
-            self._explain(obstacle)
-            return {}
-        return self._known[self._identity.key(candidate.params)].folds
+        folds = self._stored.recall(candidate)
+        if not folds and self._stored.obstacle:
+            self._explain(self._stored.obstacle)
+        return folds
 
     def on_folds(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
         record = self._record(number, candidate)
         held = self._held[record.key].folds if record.key in self._held else {}
         news = {f: _discreet(r) for f, r in folds.items() if not (r.reused and f in held)}
-        if news and record.key != self._borrowed:
+        if news and self._is_recording:
             self._recorder.add(record._replace(folds=news))
 
     def on_trial(self, trial: Trial, leader: Trial | None) -> None:
@@ -142,108 +116,61 @@ class Resume(Observer):
 
     def close(self) -> None:
         self._recorder.close()
-        if self._state.stop_reason not in (None, "interrupted"):
-            self._keep_stored_winner()
-
-    def _same_problem(self, past: Sequence[Experiment]) -> list[Experiment]:
-        """Find the experiments whose digests are this problem's, newest first."""
-        is_trusted = self._history.assume_unchanged
-        if self._subject.unsure and not is_trusted:
-            self._warn(f"No score can be reused, now or later: {self._subject.unsure}. {_OVERRIDE}")
-            return []
-        checkable = (each for each in reversed(past) if is_trusted or not each.unsure)
-        return [each for each in checkable if self._identity.difference(each) is None]
+        state = self._state
+        if self._earlier and state.stop_reason not in (None, "interrupted"):
+            # Another seed with no smaller budget is a search of its own, and stays one.
+            n_trials = len(state.trials)
+            longer = (e for e in self._earlier if e.search == self._search or e.n_trials > n_trials)
+            self._is_recording = False  # the winner stays on the record of its own experiment
+            keep_winner(self._stored, (key for e in longer for key in e.trials["key"]), state)
+            self._is_recording = True
 
     def _checked(self, same: Sequence[Experiment], new: Experiment) -> list[Experiment]:
         """Keep the experiments that a rerun agrees with, and note the others in `new`."""
         if self._history.assume_unchanged:
             outdated = {origin for each in same for origin in each.plan.get("refuted", ())}
             return [each for each in same if each.origin not in outdated]
+        if new.unsure:
+            self._warn(f"No score can be reused, now or later: {new.unsure}. {OVERRIDE}")
+            return []
         confirmed: list[Experiment] = []
         obstacle = None
         with Recheck(self._evaluator, self._subject, self._options.n_jobs) as recheck:
             for origin in dict.fromkeys(each.origin for each in same):
                 group = [each for each in same if each.origin == origin]
-                ranked = self._ranked(self._usable(group))
-                # A trial whose own model or file has changed says nothing of the others.
-                while ranked and (
-                    obstacle := self._obstacle(ranked[0].candidate, [ranked[0].record.key])
-                ):
-                    del ranked[0]
-                if not ranked:
-                    continue
-                # Once there is a change, older scores are worth a fit only if it has been undone.
-                is_hopeless = recheck.disagreement and not any(map(recheck.has_rerun, ranked))
-                is_same_setup = all(each.setup == new.setup for each in group)
-                if not is_hopeless and recheck.confirms(ranked, is_same_setup):
+                stored = self._gather(group)
+                verdict = recheck.confirms(stored, all(each.setup == new.setup for each in group))
+                obstacle = obstacle or stored.obstacle
+                if verdict:
                     confirmed += group
-                else:
+                elif verdict is not None:
                     new.plan.setdefault("refuted", []).append(origin)
-            if recheck.disagreement and not confirmed:
-                self._explain(
-                    f"a stored fit was run again, and {recheck.disagreement}. Something that the "
-                    "fits read may have changed, such as a file, the environment or the date."
-                )
-        if obstacle and not confirmed:
-            self._explain(obstacle)
+        if not confirmed and (reason := recheck.disagreement or obstacle):
+            self._explain(reason)
         return confirmed
 
-    def _obstacle(self, candidate: Candidate, keys: Container[str]) -> str | None:
-        """Say why a candidate cannot take the scores that are stored for its settings."""
-        key = self._identity.key(candidate.params)
-        if key in self._identity.doubts and not self._history.assume_unchanged:
-            return f"{self._identity.doubts[key]}. {_OVERRIDE}"
-        return None if key in keys else _OTHER_MODEL
+    def _gather(self, experiments: Iterable[Experiment]) -> StoredTrials:
+        return StoredTrials(experiments, self._identity, self._lattice, self._options.first)
 
-    def _usable(self, experiments: Iterable[Experiment]) -> dict[str, Record]:
-        """Give the stored fits that can stand in for this search's."""
-        records = []
-        for record in (record for each in experiments for record in each.records()):
-            folds = {
-                fold: replace(result, reused=True)
-                for fold, result in record.folds.items()
-                if is_whole(result)
-                and (result.train or result.cut or not self._subject.needs_train_scores)
-            }
-            records += [record._replace(folds=folds)] if folds else []
-        return merge(records, self._state.n_folds)
+    @on_driver()
+    def _warm_start(self, review: Review, plan: dict[str, Any]) -> None:
+        state, warm, seed = self._state, self._options.warm_start, self._options.seed
+        if "prior" not in plan:
+            plan["prior"] = review.plan(warm, Placement(self._lattice, self._identity.store), seed)
+        # Results reach a search of every node in any order, so they must not steer it.
+        state.strategy, state.warm_start_report = review.follow(
+            plan["prior"], state.strategy, seed, adapts=not self._visits_all()
+        )
 
-    def _ranked(self, records: Mapping[str, Record]) -> list[StoredTrial]:
-        with on_driver():
-            return self._locator.ranked(records.values())
-
-    def _note_winners(
-        self, ranked: Sequence[StoredTrial], same: Sequence[Experiment], resumed: Experiment | None
-    ) -> None:
-        complete = [trial for trial in ranked if len(trial.whole) == self._state.n_folds]
-        for each in same:
-            keys = set(each.trials["key"])
-            best = next((trial for trial in complete if trial.record.key in keys), None)
-            if best is not None:
-                self._winners.append((math.inf if each is resumed else each.n_trials, best))
-
-    def _keep_stored_winner(self) -> None:
-        """Never end worse than an earlier run of this search, or a longer one on this problem."""
-        state = self._state
-        rivals = [trial for n_trials, trial in self._winners if n_trials > len(state.trials)]
-        best = max(rivals, key=lambda trial: trial.score, default=None)
-        lead = state.leader.score if state.leader else -math.inf
-        if best and best.score > lead and self.recall(best.candidate):
-            twins = (
-                t for t in state.trials if self._identity.settings(t.params) == best.record.settings
-            )
-            twin = next(twins, None)
-            if twin is None or twin.status != "complete":
-                self._borrowed = best.record.key
-                enter_winner(best, twin.number if twin else None, state)
+    def _visits_all(self) -> bool:
+        return self._state.budget.covers(self._lattice.size)
 
     def _describe(self, data: dict[str, Any]) -> Experiment:
         identity, subject, tags = self._identity, self._subject, self._history.tags
         options, lineage = self._options, self._options.lineage
         # These decide which candidates come up. A budget only decides how many do.
         course = [
-            options.seed,
-            *map(plain, (options.strategy, options.sampler, options.warm_start)),
+            *map(plain, (options.seed, options.strategy, options.sampler, options.warm_start))
         ]
         course += [identity.settings(candidate.params) for candidate in options.first]
         return Experiment(
@@ -272,17 +199,15 @@ class Resume(Observer):
         params = {name: self._identity.store(value) for name, value in candidate.params.items()}
         return Record(self._identity.key(candidate.params), number, params, False, {})
 
-    def _explain_miss(self, new: Experiment, past: Iterable[Experiment], is_expected: bool) -> None:
+    def _explain_miss(self, new: Experiment, past: Iterable[Experiment]) -> None:
         """Speak up if the user may well have expected to resume."""
         nearly = _most_alike(new, past)
-        if nearly is None:
+        if nearly is None or not (reason := self._identity.difference(nearly)):
             return
+        is_expected = self._options.warm_start or self._options.lineage.member
         changed = {name for name, part in new.identity.items() if nearly.identity.get(name) != part}
         if "data" not in changed or (changed <= {"data", "splits"} and not is_expected):
-            if reason := self._identity.difference(nearly):
-                self._explain(reason)
-            elif nearly.unsure:
-                self._explain(f"{nearly.unsure}. {_OVERRIDE}")
+            self._explain(reason)
 
     def _explain(self, reason: str) -> None:
         self._warn(f"Stored scores in {self._history.path.name} are not reused: {reason}")

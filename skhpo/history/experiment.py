@@ -17,7 +17,7 @@ RESULT_COLUMNS = (
 )
 FIT_COLUMNS = ("trial", "fold", *RESULT_COLUMNS)
 _TYPES: dict[str, Any] = {"str": str, "int": int, "dict": dict, "list": list}
-_NOT_STORED = ("artifact", "shared", "inputs")
+_NOT_STORED = ("artifact", "shared")
 _USUAL_DETAILS = {
     spec.name: getattr(FoldResult(0.0), spec.name)
     for spec in fields(FoldResult)
@@ -38,6 +38,14 @@ class Record(NamedTuple):
     def settings(self) -> str:
         """The part of the key that the parameters alone decide."""
         return self.key.partition("-")[0]
+
+    @property
+    def uncut(self) -> dict[int, FoldResult]:
+        return {fold: result for fold, result in self.folds.items() if not result.cut}
+
+    @property
+    def score(self) -> float:
+        return sum(result.score for result in self.uncut.values()) / len(self.uncut)
 
 
 @dataclass(frozen=True)
@@ -95,7 +103,10 @@ class Experiment:
 
     def extended(self, records: Iterable[Record]) -> Self:
         """Add results. Adding them twice changes nothing."""
-        merged = merge([*self.records(), *records], self.n_folds)
+        merged = merge([*self.records(), *records])
+        for key, record in merged.items():
+            if record.raced_out and len(record.uncut) == self.n_folds:
+                merged[key] = record._replace(raced_out=False)
         fits = [
             (place, fold, *result_values(result))
             for place, record in enumerate(merged.values())
@@ -169,7 +180,7 @@ def is_whole(result: FoldResult) -> bool:
     return not result.failed and all(score == score for score in scores)
 
 
-def merge(records: Iterable[Record], n_folds: int) -> dict[str, Record]:
+def merge(records: Iterable[Record]) -> dict[str, Record]:
     """Join the records that share a key. A later fit replaces only one that tells less."""
     merged: dict[str, Record] = {}
     for record in records:
@@ -178,9 +189,7 @@ def merge(records: Iterable[Record], n_folds: int) -> dict[str, Record]:
         for fold, result in record.folds.items():
             if fold not in folds or _merit(result) > _merit(folds[fold]):
                 folds[fold] = result
-        n_whole = sum(not result.cut for result in folds.values())
-        raced_out = (old.raced_out or record.raced_out) and n_whole < n_folds
-        merged[record.key] = old._replace(raced_out=raced_out, folds=folds)
+        merged[record.key] = old._replace(raced_out=old.raced_out or record.raced_out, folds=folds)
     return merged
 
 

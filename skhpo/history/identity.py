@@ -20,6 +20,8 @@ from skhpo.history.subject import Subject, changes_no_score
 from skhpo.history.values import Plain, describe_space, plain, shown
 from skhpo.strategies.lattice import Lattice, Params
 
+OVERRIDE = "If it changes no score, pass History(path, assume_unchanged=True)."
+
 _ALWAYS_USED = ("numpy", "scipy", "sklearn", "python")
 _REMEDIES = {"splits": " Give a shuffling splitter a random_state."}
 _MOST_SETTINGS_NAMED = 3
@@ -28,8 +30,10 @@ _MOST_SETTINGS_NAMED = 3
 class Identity:
     """The digests of one problem, taken before any fit can change what they cover."""
 
-    def __init__(self, subject: Subject, lattice: Lattice, n_jobs: int | None) -> None:
-        self._subject = subject
+    def __init__(
+        self, subject: Subject, lattice: Lattice, n_jobs: int | None, is_trusted: bool
+    ) -> None:
+        self.subject, self._is_trusted = subject, is_trusted
         found = map(library_of, ("numpy", "scipy", "sklearn", "sys", "skhpo"))
         self.libraries = dict(filter(None, found))
         self.doubts: dict[str, str] = {}
@@ -60,7 +64,7 @@ class Identity:
 
     def default(self, name: str) -> Plain:
         """Give the stored value of a parameter that is not set, or one that matches nothing."""
-        return self.store(self._subject.defaults.get(name, ...))
+        return self.store(self.subject.defaults.get(name, ...))
 
     def settings(self, params: Params) -> str:
         """Digest parameters. Setting one to its default is the same as leaving it out."""
@@ -76,14 +80,14 @@ class Identity:
             stored = [self.store(value) for value in params.values()]
             doubts = [self._unread.get(v["digest"]) for v in stored if isinstance(v, dict)]
             more = [self._contents(params[name]) for name in sorted(params)]
-            if self._subject.built is not None:
+            if self.subject.built is not None:
                 try:
-                    more.append(fingerprint(self._subject.built(params)))
+                    more.append(fingerprint(self.subject.built(params)))
                 except Opaque as error:
                     doubts.append(str(error))
             key = self._keys[settings] = "-".join(filter(None, [settings, *more]))
-            if doubt := next(filter(None, doubts), None):
-                self.doubts[key] = doubt
+            if any(doubts) and not self._is_trusted:
+                self.doubts[key] = f"{next(filter(None, doubts))}. {OVERRIDE}"
         return self._keys[settings]
 
     def difference(self, past: Experiment) -> str | None:
@@ -93,7 +97,7 @@ class Identity:
             if past.libraries.get(name, version) != version and (names or name in _ALWAYS_USED):
                 return f"{name} was at version {past.libraries[name]} and is at {version}."
         if not names:
-            return None
+            return f"{past.unsure}. {OVERRIDE}" if past.unsure and not self._is_trusted else None
         if not names[0].startswith(("data", "splits")) and (changes := self._changes(past.model)):
             return f"there is a change in the {names[0]}: {changes}."
         return f"there is a change in the {names[0]}.{_REMEDIES.get(names[0], '')}"
@@ -103,11 +107,11 @@ class Identity:
             return True
         # The digests of format 1 also covered the settings that change no score.
         is_comparable = not past.setup and past.identity.get("data") == self.parts.get("data")
-        part = self._subject.parts.get(name)
+        part = self.subject.parts.get(name)
         return is_comparable and past.identity.get(name) == self._digest(part, is_exact=True)
 
     def _changes(self, old: Mapping[str, Plain]) -> str:
-        pairs = [(n, old[n], plain(v)) for n, v in self._subject.model.items() if n in old]
+        pairs = [(n, old[n], plain(v)) for n, v in self.subject.model.items() if n in old]
         changed = [
             f"{name} was {shown(before)} and is {shown(now)}"
             for name, before, now in sorted(pairs, key=lambda pair: isinstance(pair[2], dict))

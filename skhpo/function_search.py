@@ -281,10 +281,8 @@ class ProgressiveGridSearch(SelfPickling):
             found = [axis.nearest(filled[name]) for name, axis in grid.items()]
             if len(indices := [i for i in found if i is not None]) == len(filled):
                 node = Node(number, tuple(indices))
-                inactive = self._lattice.inactive(node, filled)
-                if grid.keys() - point.keys() <= inactive:
-                    pairs = zip(grid, indices, strict=True)
-                    return Node(number, tuple(0 if name in inactive else i for name, i in pairs))
+                if grid.keys() - point.keys() <= self._lattice.inactive(node, filled):
+                    return node
         raise ValueError(f"{point} is not in the space. Give each variable one of its values.")
 
     def _leader(self) -> Trial:

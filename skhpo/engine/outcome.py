@@ -113,9 +113,12 @@ class Outcome:
         return [(place, self.trials[place]) for place in self._order]
 
     def leaders(self) -> list[tuple[int, Trial]]:
-        """List the winner, the other complete trials and then the raced-out ones, as `ranked`."""
-        usable = (entry for entry in self.ranked() if entry[1].status != "failed")
-        winner = self.winner
+        """List the winner, the other complete trials and then the raced-out ones, as `ranked`.
+
+        Trials that failed or that miss a bound are left out.
+        """
+        winner, misses = self.winner, self.misses_bounds()
+        usable = [(p, t) for p, t in self.ranked() if t.status != "failed" and not misses[p]]
         return sorted(usable, key=lambda e: (e[1] is not winner, e[1].status != "complete"))
 
     @property
@@ -232,7 +235,7 @@ class Outcome:
         return ranking(self.trials, self.lattice, misses, scores.ranks())
 
     def _notes(self) -> list[str]:
-        winner, ranked, misses = self.winner, self.ranked(), self.misses_bounds()
+        winner, ranked = self.winner, self.ranked()
         trials, notes = [trial for _, trial in ranked], []
         starts = self.initial or ([] if self.own is None else [self.own])
         baselines = ((p, t) for p, t in ranked if any(_is_trial_of(t, c) for c in starts))
@@ -240,11 +243,8 @@ class Outcome:
             name = "the initial settings" if self.initial else "the model's own settings"
             notes.append(gain_note(winner, baseline[1], f"{name} (trial {baseline[0]})"))
         idle = sorted({*self.ignored, *without_effect(trials, self.lattice)})
-        rivals = [
-            trial
-            for place, trial in ranked
-            if trial.status == "complete" and not misses[place] and not _alike(trial, winner, idle)
-        ]
+        complete = (trial for _, trial in self.leaders() if trial.status == "complete")
+        rivals = [trial for trial in complete if not _alike(trial, winner, idle)]
         notes += noise_note(winner, rivals)
         notes += [f"{name} changed no score" for name in idle]
         notes += edge_notes(winner, trials, self.lattice, {*idle, *self.hard_bounds})

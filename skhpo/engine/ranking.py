@@ -78,10 +78,13 @@ def tabulate(
     filled, has_failed = splits.copy(), np.array(failed, dtype=bool)
     complete = np.array([trial.status == "complete" for trial in trials], dtype=bool)
     references = splits[complete & np.isfinite(splits).all(axis=1)]
+    seen = np.nanmin(splits, initial=math.inf), np.nanmax(splits, initial=-math.inf)
     with np.errstate(invalid="ignore", over="ignore"):
         raced = np.flatnonzero(~has_failed & ~known.all(axis=1)).tolist()
         for row in raced if len(references) else ():
-            filled[row], known[row] = _fill_in(splits[row], known[row], references), True
+            guess = _fill_in(splits[row], known[row], references)
+            # Scores that were never seen may be impossible, such as an accuracy above 1.
+            filled[row], known[row] = np.where(known[row], splits[row], guess.clip(*seen)), True
         mean = np.where(known, filled, 0).sum(axis=1) / known.sum(axis=1)
         squares = np.where(known, (filled - mean[:, None]) ** 2, 0).sum(axis=1)
     for row, trial in enumerate(trials):
@@ -112,4 +115,4 @@ def _fill_in(scores: np.ndarray, ran: np.ndarray, references: np.ndarray) -> np.
         weights = 1 / ((gaps**2).mean(axis=1) + 1e-12)
         centred = references - references.mean(axis=1, keepdims=True)
         profile = np.nan_to_num(weights @ centred / (weights.sum() + _REACH**-2))
-    return np.where(ran, scores, profile + (scores - profile)[ran].mean())
+    return np.array(profile + (scores - profile)[ran].mean())

@@ -19,10 +19,15 @@ _LONGEST_LABEL = 24
 def read(search: Any) -> tuple[Outcome, Trial]:
     """Give a search's outcome and its winner."""
     outcome = outcome_of(search)
-    ranked = outcome.ranked()
-    if not ranked or ranked[0][1].status != "complete":
+    if not any(trial.status == "complete" for trial in outcome.trials):
         raise ValueError("There is nothing to draw: no trial of this search is complete.")
-    return outcome, ranked[0][1]
+    return outcome, outcome.winner
+
+
+def means(outcome: Outcome) -> np.ndarray:
+    """Give each trial's score or its estimate, and NaN for a failed one."""
+    scores = outcome.scores()
+    return np.where(scores.failed, np.nan, scores.mean)
 
 
 def axes(ax: Axes | None) -> Axes:

@@ -15,7 +15,18 @@ from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
 from skhpo._sklearn.keys import UnknownKeyError
-from skhpo.plots.canvas import FAILED, FAINT, INK, WINNER, axes, label, mark_failures, plain, read
+from skhpo.plots.canvas import (
+    FAILED,
+    FAINT,
+    INK,
+    WINNER,
+    axes,
+    label,
+    mark_failures,
+    means,
+    plain,
+    read,
+)
 from skhpo.plots.variables import effects
 from skhpo.strategies.axis import Axis
 from skhpo.strategies.estimate import estimate
@@ -26,6 +37,7 @@ _SWEEP = 17
 _MOST_TICKS = 13
 _MOST_FRAMES = 120
 _FINEST_LEVEL = 4
+_RANGE_SLOTS = 6  # the width of a range that is drawn beside choices
 _HALO = [withStroke(linewidth=2, foreground="white")]  # shows on light and dark alike
 
 
@@ -120,11 +132,13 @@ class _View:
 
     def __init__(self, search: Any, variables: str | Sequence[str] | None) -> None:
         self.outcome, winner = read(search)
-        self.names = self._choose(winner, [variables] if isinstance(variables, str) else variables)
+        self.names = self._choose([variables] if isinstance(variables, str) else variables)
         grids = self.outcome.lattice.grids
-        # The best trial of a grid that has these variables: in a union it need not be the winner.
+        # The best trial that has these variables: it need not be the winner.
         holders = (
-            t for _, t in self.outcome.ranked() if set(self.names) <= grids[t.node.grid].keys()
+            trial
+            for _, trial in self.outcome.leaders() + self.outcome.ranked()
+            if self._has_place(trial)
         )
         if (anchor := next(holders, None)) is None:
             raise ValueError(f"No trial has all of {self.names}. Choose variables of one grid.")
@@ -133,9 +147,11 @@ class _View:
         self.trials = [
             trial
             for trial in self.outcome.trials
-            if trial.node.grid == anchor.node.grid and set(self.names) <= trial.params.keys()
+            if trial.node.grid == anchor.node.grid and self._has_place(trial)
         ]
-        scores = np.array([trial.score_beside(winner) for trial in self.trials])
+        numbers = (trial.number for trial in self.outcome.trials)
+        self.scores = dict(zip(numbers, means(self.outcome), strict=True))
+        scores = np.array([self.scores[trial.number] for trial in self.trials])
         scores = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
         # Colours are spent on the better trials, where the differences matter.
         self.norm = Normalize(*sorted(self.outcome.sign * np.quantile(scores, [0.15, 1])))
@@ -170,7 +186,7 @@ class _View:
         return ax.pcolormesh(edges[0], edges[1], table, norm=self.norm, cmap=self.colours)
 
     def draw_trials(self, ax: Axes, trials: Sequence[Trial]) -> list[Any]:
-        values = self.outcome.sign * np.array([t.score_beside(self.winner) for t in trials])
+        values = self.outcome.sign * np.array([self.scores[t.number] for t in trials])
         x, y = self.places([self._row(trial) for trial in trials], values)
         sizes = np.array([_size(self._level(trial)) for trial in trials])
         drawn: list[Any] = []
@@ -206,7 +222,18 @@ class _View:
         statuses = {trial.status for trial in self.trials}
         entries += [entry("raced out", "s", 6)] * ("raced_out" in statuses)
         entries += [entry("failed", "x", 6, FAILED)] * ("failed" in statuses)
-        return [*entries, entry("winner", "*", 11, WINNER)]
+        return entries + [entry("winner", "*", 11, WINNER)] * any(
+            t is self.winner for t in self.trials
+        )
+
+    def _has_place(self, trial: Trial) -> bool:
+        """An initial trial may keep a value that lies outside its axis."""
+        grid = self.outcome.lattice.grids[trial.node.grid]
+        return all(
+            name in trial.params
+            and (trial.params[name] in grid[name] or grid[name].spans(trial.params[name]))
+            for name in self.names
+        )
 
     def _row(self, trial: Trial) -> list[int]:
         indices = dict(zip(self.grid, trial.node.indices, strict=True))
@@ -215,10 +242,15 @@ class _View:
     def _level(self, trial: Trial) -> int:
         return min(max(map(Axis.level, self.axes, self._row(trial))), _FINEST_LEVEL)
 
-    def _choose(self, winner: Trial, variables: Sequence[str] | None) -> list[str]:
+    def _choose(self, variables: Sequence[str] | None) -> list[str]:
         known = {name for grid in self.outcome.lattice.grids for name in grid}
         if variables is None:
-            ranked = [n for n in effects(self.outcome, winner.node.grid) if n in winner.params]
+            # The winner's grid of a union may be a single node.
+            sizes, leaders = self.outcome.lattice.sizes, self.outcome.leaders()
+            best = next((t for _, t in leaders if sizes[t.node.grid] > 1), self.outcome.winner)
+            ranked = [
+                name for name in effects(self.outcome, [best.node.grid]) if name in best.params
+            ]
             variables = sorted(ranked[:2])
         if unknown := [name for name in variables if name not in known]:
             raise UnknownKeyError(unknown[0], "this search", known)
@@ -241,10 +273,17 @@ def _sample(axis: Axis, most: int) -> np.ndarray:
 
 def _place(axis: Axis, indices: np.ndarray) -> np.ndarray:
     """A range is drawn to scale; a list gets one slot for each entry."""
+    if axis.is_range and axis.choices:
+        slots = np.r_[
+            _RANGE_SLOTS * axis.positions, _RANGE_SLOTS + 1 + np.arange(len(axis.choices))
+        ]
+        return np.array(slots[indices])
     return np.array([axis.values[i] for i in indices] if axis.is_range else indices, dtype=float)
 
 
 def _is_log(axis: Axis) -> bool:
+    if axis.choices:
+        return False
     family = getattr(getattr(axis.source, "dist", None), "name", None)
     return getattr(axis.source, "log", None) is True or family in ("loguniform", "reciprocal")
 
@@ -258,6 +297,7 @@ def _edges(axis: Axis, places: np.ndarray) -> np.ndarray:
 
 def _dress(ax: Axes, side: str, name: str, axis: Axis) -> None:
     ax.set(**{f"{side}label": plain(name), f"{side}scale": "log" if _is_log(axis) else "linear"})
-    if not axis.is_range:
-        ticks = _sample(axis, _MOST_TICKS)
-        getattr(ax, f"set_{side}ticks")(ticks, [label(axis.values[i]) for i in ticks])
+    if axis.choices or not axis.is_range:
+        ticks = _sample(axis, 5 if axis.is_range else _MOST_TICKS)
+        labels = [label(axis.values[i]) for i in ticks]
+        getattr(ax, f"set_{side}ticks")(_place(axis, ticks), labels)

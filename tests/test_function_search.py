@@ -78,9 +78,29 @@ def test_predict_estimates_nodes_that_were_not_evaluated():
 
 
 def test_a_region_that_raises_is_recorded_and_avoided():
-    with pytest.warns(FitFailedWarning, match="math domain error"):
-        search = ProgressiveGridSearch(lambda x: math.sqrt(x), {"x": [-1, 1, 4]}).optimize()
-    assert search.best_params_ == {"x": 1}
+    def half_defined(x, y):
+        return (math.sqrt(x) - 0.5) ** 2 + y**2
+
+    grid = {"x": space.Real(-1, 1), "y": space.Real(-1, 1)}
+    with pytest.warns(FitFailedWarning, match="math domain error|nonnegative input"):
+        search = ProgressiveGridSearch(half_defined, grid, n_trials=60).optimize()
+    table = search.search_summary().sort_values("trial")
+    assert ((table["status"] == "failed") == (table["x"] < 0)).all()
+    # Half of the space fails, so a search that learnt nothing would fail in 20 of these 40.
+    assert (table["x"].iloc[20:] < 0).sum() <= 8
+    assert search.best_value_ < 0.01
+
+
+def test_an_inactive_variable_is_not_passed_and_changes_no_estimate():
+    def cost(kind, n=0):
+        return {"flat": 2.5, "steps": n}[kind]
+
+    grid = {"kind": ["flat", "steps"], "n": space.When(range(1, 9), kind="steps")}
+    search = ProgressiveGridSearch(cost, grid).optimize()
+    assert (search.n_fits_, search.best_params_) == (9, {"kind": "steps", "n": 1})
+    assert search.predict([{"kind": "flat"}, {"kind": "flat", "n": 7}]) == pytest.approx([2.5, 2.5])
+    with pytest.raises(ValueError, match="Give it a default"):
+        ProgressiveGridSearch(lambda kind, n: 0, grid)
 
 
 @pytest.mark.parametrize(

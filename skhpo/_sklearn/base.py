@@ -161,14 +161,15 @@ class SearchCV(SelfPickling, BaseSearchCV):
         return self._fit_trials([trial for _, trial in leaders], X, y, params)
 
     def ensemble(self, X: Any, y: Any, k: int = 3, **params: Any) -> Any:
-        """Fit the winner and other leading candidates that differ from it, and let them vote.
+        """Fit the `k` leading candidates on the given data, and let them vote.
 
         Parameters
         ----------
         X, y : array-like
             The training data.
         k : int, default=3
-            The most members. Candidates that score clearly worse than the winner are left out.
+            A candidate whose scores only repeat a better one's is passed over, and one that is
+            clearly worse than the winner gets less weight.
         **params
             As in `fit`.
 
@@ -178,8 +179,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
             Fitted. Classifiers average their probabilities, if they all have them.
         """
         members = choose_members(outcome_of(self), _check_k(k))
-        fitted = self._fit_trials([trial for _, trial in members], X, y, params)
-        return voting({f"trial_{n}": own for (n, _), own in zip(members, fitted, strict=True)})
+        return voting(members, self._fit_trials([member.trial for member in members], X, y, params))
 
     def to_study(self, storage: Any = None, study_name: str | None = None) -> optuna.Study:
         """Give the trials as an Optuna study, for its plots and its dashboard.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
@@ -14,16 +15,41 @@ from sklearn.utils import Bunch
 from skhpo.engine.outcome import Outcome
 from skhpo.trial import Trial
 
+_FULL_VOTE = 2  # standard errors of the winner's mean
+_LEAST_ERROR = 0.005  # as a share of the winner's score, for folds that all score alike
 
-def choose_members(outcome: Outcome, k: int) -> list[tuple[int, Trial]]:
-    return outcome.leaders()[:k]
+
+class Member(NamedTuple):
+    name: str
+    trial: Trial
+    weight: float
 
 
-def voting(members: Mapping[str, Any]) -> VotingClassifier | VotingRegressor:
-    """Give a fitted voting estimator of fitted `members`, the first of which breaks ties."""
-    named, fitted = list(members.items()), list(members.values())
+def choose_members(outcome: Outcome, k: int) -> list[Member]:
+    """Take the leaders, passing over those that only repeat a better one's scores."""
+    distinct, repeats = list[tuple[int, Trial]](), list[tuple[int, Trial]]()
+    for place, trial in outcome.leaders():
+        is_repeat = any(trial.scores.items() <= other.scores.items() for _, other in distinct)
+        (repeats if is_repeat else distinct).append((place, trial))
+        if len(distinct) == k:
+            break
+    winner, means = outcome.winner, outcome.scores().mean
+    error = np.std(list(winner.scores.values())) / math.sqrt(max(outcome.n_folds - 1, 1))
+    reach = _FULL_VOTE * max(error, _LEAST_ERROR * abs(winner.score))
+
+    def weight(place: int) -> float:
+        gap = winner.score - means[place]
+        return 1.0 if gap <= reach else float(reach / gap) ** 4
+
+    return [Member(f"trial_{p}", trial, weight(p)) for p, trial in (distinct + repeats)[:k]]
+
+
+def voting(members: Sequence[Member], fitted: list[Any]) -> VotingClassifier | VotingRegressor:
+    """Give a fitted voting estimator of the members' `fitted` models. The first breaks ties."""
+    named = [(member.name, own) for member, own in zip(members, fitted, strict=True)]
+    weights = [member.weight for member in members]
     if all(map(is_regressor, fitted)):
-        ensemble = VotingRegressor(named)
+        ensemble = VotingRegressor(named, weights=weights)
     elif not all(map(is_classifier, fitted)):
         raise TypeError(
             "Only classifiers or regressors can vote. For the leaders themselves, call "
@@ -34,13 +60,13 @@ def voting(members: Mapping[str, Any]) -> VotingClassifier | VotingRegressor:
     else:
         classes = fitted[0].classes_
         if all(hasattr(member, "predict_proba") for member in fitted):
-            ensemble = VotingClassifier(named, voting="soft")
+            ensemble = VotingClassifier(named, voting="soft", weights=weights)
         else:
             is_encoded = classes.dtype.kind in "iu" and list(classes) == list(range(len(classes)))
             kind = VotingClassifier if is_encoded else LabelVotingClassifier
-            ensemble = kind(named, weights=[1.01] + [1] * (len(fitted) - 1))
+            ensemble = kind(named, weights=[1.01, *weights[1:]])
         ensemble.le_, ensemble.classes_ = LabelEncoder().fit(classes), classes
-    ensemble.estimators_, ensemble.named_estimators_ = fitted, Bunch(**members)
+    ensemble.estimators_, ensemble.named_estimators_ = fitted, Bunch(**dict(named))
     if hasattr(fitted[0], "feature_names_in_"):
         ensemble.feature_names_in_ = fitted[0].feature_names_in_
     return ensemble

@@ -50,7 +50,7 @@ class Recheck(ExitStack):
             spread=max(scores, default=0) - min(scores, default=0) or math.inf,
             step=1 / self._subject.n_scored_rows,
             n_rivals=len(ranked),
-            is_unseeded=self._subject.is_unseeded,
+            patience=math.inf if self._subject.is_unseeded else sum(len(r.folds) for r in ranked),
         )
         for record, candidate in chosen:
             job = Job(record.number, candidate, (fold := min(record.uncut),))

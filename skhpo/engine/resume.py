@@ -93,7 +93,11 @@ class Resume(Observer):
             self._warm_start(Review(new, data, [e for e in past if e is not resumed]), new.plan)
         self._recorder, self._search = Recorder(self._history.path, new), new.search
         state.observers.append(self)
-        carry_over(self._stored, new.plan.get("carried", ()), state)
+        carried = new.plan.get("carried", ())
+        # Measured time steers a search under a timeout, so its course cannot be taken again.
+        if resumed and self._earlier and (state.budget.timeout or new.plan.get("timed")):
+            carried = choose_carried(self._stored, state, is_new_space=False)
+        carry_over(self._stored, carried, state)
 
     def recall(self, candidate: Candidate) -> Mapping[int, FoldResult]:
         folds = self._stored.recall(candidate)
@@ -192,7 +196,7 @@ class Resume(Observer):
             unsure=subject.unsure or "",
             search=fingerprint(json.dumps([identity.space, course, tags], sort_keys=True)),
             lineage=[lineage.family, lineage.member],
-            plan={},
+            plan={"timed": options.budget.timeout is not None},
         )
 
     def _record(self, number: int, candidate: Candidate) -> Record:

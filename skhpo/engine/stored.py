@@ -100,9 +100,14 @@ def choose_carried(stored: StoredTrials, state: SearchState, is_new_space: bool)
     complete = [record for record in by_node.values() if len(record.uncut) == state.n_folds]
     if not complete:
         return []
-    # As in any race, a trial may lack folds only while its mean is below the leader's.
-    partial = [r for r in by_node.values() if r.raced_out and len(r.uncut) < state.n_folds]
-    chosen = complete + [r for r in partial if state.racing and r.score < complete[0].score]
+    # As in any race, a trial may lack folds only if it trails the leader on those that it has.
+    leader = complete[0].folds
+    chosen = complete + [
+        record
+        for record in by_node.values()
+        if state.racing and record.raced_out and len(record.uncut) < state.n_folds
+        if sum(result.score - leader[fold].score for fold, result in record.uncut.items()) < 0
+    ]
     n_trials = state.budget.n_trials
     if is_new_space and n_trials and len(chosen) > _MOST_OF_THE_BUDGET * n_trials:
         n_trials = max(1, n_trials // 2)
@@ -125,10 +130,13 @@ def keep_winner(stored: StoredTrials, keys: Iterable[str], state: SearchState) -
     It takes the place of its own raced-out trial, or else of a last trial that cost no fit, so
     that the search stays within `n_trials`.
     """
-    keys, leader = set(keys), state.leader
-    rivals = (r for r in stored.ranked() if r.key in keys and len(r.uncut) == state.n_folds)
-    better = (record for record in rivals if leader is None or record.score > leader.score)
-    for record, candidate in itertools.islice(stored.located(better), 1):
+    guide = state.options.guide or (lambda folds: folds)
+    records = (stored.records[key] for key in keys if key in stored.records)
+    complete = (record for record in records if len(record.uncut) == state.n_folds)
+    scores = {record.key: record._replace(folds=guide(record.folds)).score for record in complete}
+    better = [key for key in scores if state.leader is None or scores[key] > state.leader.score]
+    ranked = (stored.records[key] for key in sorted(better, key=lambda key: -scores[key]))
+    for record, candidate in itertools.islice(stored.located(ranked), 1):
         near = (trial for trial in state.trials if trial.node == candidate.node)
         old = next(
             (t for t in near if stored.recall(Candidate(t.node, t.params)) is record.folds), None
@@ -140,7 +148,7 @@ def keep_winner(stored: StoredTrials, keys: Iterable[str], state: SearchState) -
             old = last if all(result.reused for result in last.folds.values()) else None
         if old is not None:
             state.trials[:] = [trial for trial in state.trials if trial is not old]
-            state.n_reused -= sum(result.reused for result in old.folds.values())
+            state.n_reused -= sum(r.reused and not r.shared for r in old.folds.values())
         state.strategy.claim(candidate)
         _enter(record, candidate, state.n_asked if old is None else old.number, state)
 

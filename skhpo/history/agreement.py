@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from skhpo.trial import FoldResult
 
 _MOST_RUNS = 8
-_RUNS_TO_RULE_OUT_NOISE = 3
+_FEWEST_RUNS_TO_RULE_OUT_NOISE = 3
 _LAST_BITS = 1e-13
 _SHARE_OF_SPREAD = 0.01
 
@@ -28,7 +28,9 @@ class Tolerance:
     """What one scored row adds to an accuracy. Noise below it shows only now and then."""
     n_rivals: int = 1
     """The number of trials that the stored one beat, partly by luck if there is noise."""
-    is_unseeded: bool = False
+    patience: float = 0
+    """How many equal runs are worth their cost. A model that draws only to break ties repeats
+    itself by chance."""
 
     def agrees(self, stored: FoldResult, reruns: Iterable[FoldResult]) -> bool:
         """Take as few of `reruns` as it needs: one if nothing changed and nothing is random."""
@@ -49,8 +51,7 @@ class Tolerance:
             if outputs_agree and all(self._explains(*each, outputs_vary) for each in metrics):
                 return True
             is_noisy = outputs_vary or any(self._varies(*each[1:]) for each in metrics)
-            # An unseeded model may draw only to break a tie, and so repeat itself by chance.
-            if count >= _RUNS_TO_RULE_OUT_NOISE and not (is_noisy or self.is_unseeded):
+            if not is_noisy and count >= max(self.patience, _FEWEST_RUNS_TO_RULE_OUT_NOISE):
                 break
         return False
 

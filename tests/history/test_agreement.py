@@ -43,6 +43,13 @@ def test_rounding_takes_one_run_and_a_change_three():
     assert verdict(FoldResult(0.7), [FoldResult(0.7 + 1e-6)]) == (False, 3)
 
 
+def test_patience_finds_noise_that_shows_only_now_and_then():
+    reruns = [FoldResult(0.6)] * 5 + [FoldResult(0.7)]
+    assert verdict(FoldResult(0.7), reruns) == (False, 3)
+    assert verdict(FoldResult(0.7), reruns, patience=100) == (True, 6)
+    assert verdict(FoldResult(0.8), reruns[:1], patience=100) == (False, 8)
+
+
 def test_a_fit_that_fails_once_is_forgiven_and_one_that_always_fails_is_not():
     failure = FoldResult(math.nan, error="MemoryError")
     assert verdict(FoldResult(0.7), [failure, FoldResult(0.7)]) == (True, 2)

@@ -211,6 +211,7 @@ def test_a_noisy_function_resumes(path):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:timeout=")
 def test_a_smaller_budget_keeps_the_stored_winner(make_search, data, budget):
     long = make_search(n_trials=30, strategy="uniform", scoring="neg_brier_score").fit(*data)
     short = clone(long).set_params(**{"n_trials": None, "refit": True} | budget)
@@ -221,6 +222,15 @@ def test_a_smaller_budget_keeps_the_stored_winner(make_search, data, budget):
     assert short.n_fits_ + short.n_reused_ == sum(short.cv_results_["n_splits_run"])
     if list(budget) == ["n_trials"]:
         assert (len(short.cv_results_["params"]), short.n_fits_) == (budget["n_trials"], 0)
+
+
+@pytest.mark.parametrize("timeouts", [(None, 1e6), (1e6, 1e7), (1e6, None)], ids=str)
+def test_a_search_that_time_steers_goes_on_from_all_its_trials(path, timeouts):
+    first, second = (
+        ProgressiveGridSearch(bowl, PLANE, n_trials=n, timeout=timeout, history=path).optimize()
+        for n, timeout in zip((15, 18), timeouts, strict=True)
+    )
+    assert (second.n_reused_, second.n_fits_) == (first.n_fits_, 3)
 
 
 def test_another_seed_with_the_same_budget_is_a_search_of_its_own(path):

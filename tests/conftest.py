@@ -64,10 +64,10 @@ def run_script(tmp_path):
 @pytest.fixture
 def assert_same_results():
     def check(one, other):
-        assert one.cv_results_["params"] == other.cv_results_["params"]
+        assert repr(one.cv_results_["params"]) == repr(other.cv_results_["params"])
         for key, column in one.cv_results_.items():
             if "time" not in key and not key.startswith("param"):
                 np.testing.assert_array_equal(column, other.cv_results_[key], err_msg=key)
-        assert (one.best_params_, one.stop_reason_) == (other.best_params_, other.stop_reason_)
+        assert (one.best_index_, one.stop_reason_) == (other.best_index_, other.stop_reason_)
 
     return check

@@ -40,6 +40,7 @@ def problem_subject(problem: Problem) -> Subject:
     stand_in = problem.error_score
     is_number = isinstance(stand_in, Real) and not math.isnan(stand_in)
     config = {k: v for k, v in sklearn.get_config().items() if k not in _COSMETIC_SETTINGS}
+    n_scored = min(len(test) for _, test in problem.splits)
     task = "regression" if is_regressor(estimator) else "other"
     return Subject(
         parts={
@@ -62,7 +63,7 @@ def problem_subject(problem: Problem) -> Subject:
         defaults={name: value for name, value in settings.items() if type(value) in SCALARS},
         needs_train_scores=problem.return_train_score,
         is_unseeded=any(n.endswith("random_state") and v is None for n, v in settings.items()),
-        n_scored_rows=max(1, min(len(test) for _, test in problem.splits)),
+        n_scored_rows=max(1, n_scored) if is_classifier(estimator) else math.inf,
     )
 
 

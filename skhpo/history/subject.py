@@ -41,7 +41,7 @@ class Subject:
     is_unseeded: bool = False
     """Whether the model is known to have a `random_state` of `None`."""
     n_scored_rows: float = math.inf
-    """The number of rows in the smallest test fold."""
+    """For a classifier, whose scores move in steps: the rows in the smallest test fold."""
 
 
 def changes_no_score(name: object, value: object) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 
 from skhpo._sklearn.base import SearchCV
 from skhpo._sklearn.evaluation import CrossValidation
+from skhpo._sklearn.family_evaluation import FamilyCrossValidation
 from skhpo._sklearn.inline import Expansion, expand, without_spaces
 from skhpo._sklearn.internals import BaseSearchCV, StrOptions
 from skhpo.engine.initial import Initial, with_initial
@@ -182,7 +183,7 @@ class ProgressiveGridSearchCV(SearchCV):
 
             evaluator: CrossValidation = KerasCrossValidation(problem, lattice, options.seed)
         else:
-            evaluator = CrossValidation(problem, lattice)
+            evaluator = FamilyCrossValidation(problem, lattice)
         initial = expansion.without_defaults(self.initial, lattice)
         options = with_initial(options, lattice, initial, expansion.own(lattice))
         openings = opening_nodes(problem.estimator, lattice, X, y, is_default_space=is_default)

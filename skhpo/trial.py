@@ -14,6 +14,10 @@ import numpy as np
 Status = Literal["complete", "raced_out", "failed"]
 
 
+class OutOfTime(BaseException):
+    """Ends a fit at the deadline. Not an `Exception`, so that nothing records it as a failure."""
+
+
 class Node(NamedTuple):
     """A place in the lattice: one grid of the union, and an index along each of its axes."""
 

@@ -354,6 +354,8 @@ class SearchCV(SelfPickling, BaseSearchCV):
         )
 
     def _finish(self, evaluator: CrossValidation, winner: Trial, context: Any) -> None:
+        if (n_rounds := evaluator.best_iteration(winner)) is not None:
+            self.best_iteration_ = n_rounds
         if not self.refit:
             return
         started = time.perf_counter()

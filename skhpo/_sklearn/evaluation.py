@@ -6,7 +6,7 @@ import math
 import time
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,7 +25,7 @@ from skhpo._sklearn.internals import (
     take_rows,
 )
 from skhpo._sklearn.keys import check_keys
-from skhpo._sklearn.prefixes import PrefixCache
+from skhpo._sklearn.prefixes import PrefixCache, Shortcut
 from skhpo._sklearn.subjects import output_checksum, problem_subject
 from skhpo.engine.job import Evaluator, Job
 from skhpo.engine.state import Observer
@@ -34,6 +34,8 @@ from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import FoldResult, Metric, Trial
 
 Split = tuple[np.ndarray, np.ndarray]
+View = Callable[[np.ndarray, str], tuple[Any, Any, Any]]
+"""For some rows and the name of their side, gives the estimator, `X` and `y` for a scorer."""
 
 
 @dataclass
@@ -107,23 +109,20 @@ class CrossValidation(Evaluator):
         return clone(self.problem.estimator).set_params(**clone(params, safe=False))
 
     def evaluate(self, job: Job, fold: int) -> FoldResult:
-        problem, params = self.problem, job.candidate.params
-        estimator = self.configure(params)
+        problem, estimator = self.problem, self.configure(job.candidate.params)
         train, test = self.prepare(estimator, job, fold)
         fit_params = problem.take_params(problem.fit_params, train)
         started = time.perf_counter()
-        shortcut = None if self.hooks else self._prefixes.shortcut(estimator, params, fit_params)
+        shortcut = self.shortcut(estimator, job, fit_params)
         if shortcut is None:
             X, y = problem.take(estimator, train)
         try:
             if shortcut is None:
-                task_id = job.number * self.n_folds + fold
-                with self._task(estimator, X, y, train, task_id):
+                with self.task(estimator, X, y, job, fold, train):
                     fit(estimator, X, y, fit_params)
             else:
-                started -= shortcut.fit(
-                    fold, lambda: problem.take(estimator, train), not self.is_drop_in
-                )
+                take = partial(problem.take, estimator, train)
+                started -= shortcut.fit((fold, len(train)), take, not self.is_drop_in)
         except Exception:
             if problem.error_score == "raise":
                 raise
@@ -132,7 +131,7 @@ class CrossValidation(Evaluator):
         # With several metrics a pipeline transforms the rows more than once.
         skips_steps = (
             shortcut is not None
-            and _only_predicts(problem.scorer)
+            and only_predicts(problem.scorer)
             and (shortcut.is_proven or not self.has_several_metrics)
         )
 
@@ -142,17 +141,34 @@ class CrossValidation(Evaluator):
                 return shortcut.rest, *shortcut.transformed(side, take)
             return estimator, *take()
 
+        result = self.scored(estimator, job, fold, train, test, fit_time, view)
+        if shortcut is not None:
+            shortcut.share(was_exposed=not skips_steps)
+        return result
+
+    def scored(
+        self,
+        estimator: Any,
+        job: Job,
+        fold: int,
+        train: np.ndarray,
+        test: np.ndarray,
+        fit_time: float,
+        view: View | None = None,
+    ) -> FoldResult:
+        """Score a fitted estimator, or what `view` gives in its place."""
+        problem, started = self.problem, time.perf_counter()
+        view = view or (lambda rows, side: (estimator, *problem.take(estimator, rows, train)))
+
         def scores(rows: np.ndarray, side: str) -> tuple[dict[str, float], dict[str, str]]:
             params = problem.take_params(problem.score_params, rows)
             return self._score(partial(view, rows, side), params)
 
         test_scores, errors = scores(test, "test")
-        score_time = time.perf_counter() - started - fit_time
+        score_time = time.perf_counter() - started
         train_scores = scores(train, "train")[0] if problem.return_train_score else {}
         is_sampled = self.samples_outputs and fold == 0 and not errors
         outputs = output_checksum(*view(test, "test")[:2]) if is_sampled else None
-        if shortcut is not None:
-            shortcut.share(was_exposed=not skips_steps)
         guide = problem.guide if problem.guide in test_scores else next(iter(test_scores))
         result = FoldResult(
             math.nan if guide in errors else test_scores[guide],
@@ -193,10 +209,20 @@ class CrossValidation(Evaluator):
             fit(estimator, X, y, params)
         return estimator
 
-    def _task(self, estimator: Any, X: Any, y: Any, rows: np.ndarray, task_id: int) -> Any:
+    def best_iteration(self, trial: Trial) -> int | None:
+        """Give the number of rounds that a booster's early stopping picked for a refit."""
+        return None
+
+    def shortcut(self, estimator: Any, job: Job, fit_params: Params) -> Shortcut | None:
+        """Plan a fit that shares the first steps of a pipeline with others, if it can."""
+        params = job.candidate.params
+        return None if self.hooks else self._prefixes.shortcut(estimator, params, fit_params)
+
+    def task(self, estimator: Any, X: Any, y: Any, job: Job, fold: int, rows: np.ndarray) -> Any:
+        """Give the context in which one fit is reported to scikit-learn's callbacks."""
         if self.hooks is None:
             return nullcontext()
-        name = "candidate-split-evaluation"
+        name, task_id = "candidate-split-evaluation", job.number * self.n_folds + fold
         return self.hooks.task(estimator, X, y, rows, task_name=name, task_id=task_id)
 
     def _score(self, view: Any, params: Params) -> tuple[dict[str, float], dict[str, str]]:
@@ -237,10 +263,10 @@ def fit(estimator: Any, X: Any, y: Any, params: Params) -> None:
         estimator.fit(X, y, **params)
 
 
-def _only_predicts(scorer: Any) -> bool:
+def only_predicts(scorer: Any) -> bool:
     """Say whether `scorer` can't tell a pipeline from its last steps on transformed rows."""
     if (several := scorers_by_name(scorer)) is not None:
-        return all(map(_only_predicts, several.values()))
+        return all(map(only_predicts, several.values()))
     return isinstance(scorer, BaseScorer | PassthroughScorer) or hasattr(scorer, "only_predicts")
 
 

@@ -7,9 +7,7 @@ them unchanged. Their rows are handed out only as copies, since later steps may 
 from __future__ import annotations
 
 import pickle
-import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,6 +20,7 @@ from sklearn.pipeline import Pipeline
 
 from skhpo._sklearn.internals import fit_transform_one, has_callbacks, step_params
 from skhpo._sklearn.snapshots import Contents, Snapshot, state_of
+from skhpo.families.growth import Store
 from skhpo.strategies.lattice import Params
 
 Rows = tuple[Any, Any]
@@ -51,17 +50,14 @@ class _Prefix:
         return False
 
 
-class PrefixCache:
+class PrefixCache(Store):
     """The most recently used prefixes, within a fixed share of the machine's memory."""
 
     def __init__(self, searched: Collection[str]) -> None:
+        super().__init__(_MEMORY_SHARE * psutil.virtual_memory().total / (psutil.cpu_count() or 1))
         self.searched = searched
-        self.limit = _MEMORY_SHARE * psutil.virtual_memory().total / (psutil.cpu_count() or 1)
         self.refused: set[Key] = set()
         """The prefixes that cannot be shared, or are not worth their memory."""
-        self._prefixes: OrderedDict[Hashable, tuple[_Prefix, int]] = OrderedDict()
-        self._n_bytes = 0
-        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PrefixCache, (self.searched,)
@@ -88,24 +84,6 @@ class PrefixCache:
         keys = [key for key in keys if key not in self.refused]
         return Shortcut(self, estimator, keys, fit_params) if keys else None
 
-    def get(self, key: Hashable) -> _Prefix | None:
-        with self._lock:
-            if key not in self._prefixes:
-                return None
-            self._prefixes.move_to_end(key)
-            return self._prefixes[key][0]
-
-    def keep(self, key: Hashable, prefix: _Prefix | None) -> None:
-        """Add `prefix`, or note that it has grown. `None` drops it."""
-        with self._lock:
-            self._n_bytes -= self._prefixes.pop(key, (None, 0))[1]
-            if prefix is not None:
-                n_bytes = prefix.n_bytes + sum(s.n_bytes for s in [*prefix.scored_rows.values()])
-                self._prefixes[key] = prefix, n_bytes
-                self._n_bytes += n_bytes
-            while self._n_bytes > self.limit:
-                self._n_bytes -= self._prefixes.popitem(last=False)[1][1]
-
 
 class Shortcut:
     """One fit of one pipeline that starts from the longest prefix in the cache."""
@@ -123,9 +101,10 @@ class Shortcut:
         """Whether the steps before `rest` are known to transform alike each time."""
         self._used: dict[Key, _Prefix] = {}
         self._has_run_steps = False
-        self._fold, self._may_draw = 0, True
+        self._fold: Hashable = None
+        self._may_draw = True
 
-    def fit(self, fold: int, take: Callable[[], Rows], may_draw: bool) -> float:
+    def fit(self, fold: Hashable, take: Callable[[], Rows], may_draw: bool) -> float:
         """Fit the pipeline on `take()`, and give the seconds of fitting that were saved.
 
         `may_draw` says whether steps that draw from NumPy's global generator may be shared.
@@ -141,7 +120,7 @@ class Shortcut:
                 break
         self.is_proven = done == self._end
         X, y = prefix.fitted_rows.load() if prefix else take()
-        seconds, draws = saved, _global_draws()
+        seconds, draws = saved, global_draws()
         for key in (key for key in self._keys if key[0] > done):
             started = time.perf_counter(), time.process_time()
             for name, step in steps[done : key[0]]:
@@ -149,7 +128,7 @@ class Shortcut:
                     X, _ = fit_transform_one(step, X, y, None, params=routed[name])
             # Neither a busy machine nor many threads should make a step look slow.
             seconds += min(time.perf_counter() - started[0], time.process_time() - started[1])
-            done, is_shareable = key[0], may_draw or _global_draws() == draws
+            done, is_shareable = key[0], may_draw or global_draws() == draws
             if is_shareable and (prefix := self._freeze(steps[:done], (X, y), seconds)):
                 self._used[key] = prefix
             else:
@@ -164,11 +143,11 @@ class Shortcut:
         prefix = self._used.get(self._keys[-1])
         if prefix and side in prefix.scored_rows:
             return prefix.scored_rows[side].load()
-        (X, y), draws, self._has_run_steps = take(), _global_draws(), True
+        (X, y), draws, self._has_run_steps = take(), global_draws(), True
         for _, step in self._pipeline.steps[: self._end]:
             if step is not None and step != "passthrough":
                 X = step.transform(X)
-        if prefix and (self._may_draw or _global_draws() == draws):
+        if prefix and (self._may_draw or global_draws() == draws):
             with suppress(Exception):
                 prefix.scored_rows[side] = Snapshot(Contents((X, y)))
         return X, y
@@ -177,9 +156,12 @@ class Shortcut:
         """Offer the steps to later fits. `was_exposed` says whether the scorer had them."""
         if was_exposed or self._has_run_steps:
             for key, prefix in self._used.items():
-                if not (is_unchanged := prefix.is_unchanged()):
+                if prefix.is_unchanged():
+                    n_scored = sum(rows.n_bytes for rows in [*prefix.scored_rows.values()])
+                    self._cache.put((self._fold, key), prefix, prefix.n_bytes + n_scored)
+                else:
                     self._cache.refused.add(key)
-                self._cache.keep((self._fold, key), prefix if is_unchanged else None)
+                    self._cache.pop((self._fold, key))
 
     def _freeze(self, steps: list[tuple[str, Any]], rows: Rows, seconds: float) -> _Prefix | None:
         with suppress(Exception):  # whatever steps or rows raise when they are pickled
@@ -198,7 +180,7 @@ def _settings(params: Params, steps: list[str]) -> bytes:
     return pickle.dumps([item for item in params.items() if item[0].partition("__")[0] in steps])
 
 
-def _global_draws() -> tuple[bytes, int]:
+def global_draws() -> tuple[bytes, int]:
     """Give what changes with each draw from NumPy's global generator."""
     state: Any = np.random.get_state()
     return state[1].tobytes(), state[2]

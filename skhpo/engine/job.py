@@ -6,13 +6,13 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from skhpo.history.subject import Subject
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.strategies.pacing import Pace, Pruner, Trend
-from skhpo.trial import Candidate, FoldResult, Metric
+from skhpo.trial import Candidate, FoldResult, Metric, OutOfTime
 
 Folds = dict[int, FoldResult]
 Report = Callable[[int, FoldResult], bool]
@@ -20,10 +20,6 @@ Report = Callable[[int, FoldResult], bool]
 
 _COUNTS_KEPT = 6, 4, 3  # the most counts that stay in a race after 1, 2 and more folds
 _SPARE_TIME = 1.5  # a fit is stopped only at a count, and the next one takes longer
-
-
-class OutOfTime(BaseException):
-    """Ends a fit at the deadline. Not an `Exception`, so that nothing records it as a failure."""
 
 
 class Counted(NamedTuple):
@@ -110,6 +106,10 @@ class Counts:
     due: float = math.inf
     """The time by which every fold should have run, with fewer trees if need be."""
 
+    @property
+    def may_stop(self) -> bool:
+        return self.prunes or self.due < math.inf
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -187,6 +187,9 @@ class Job:
                 trend = Trend(
                     fold, counts.rivals, counted.earliest_stop, wanted[-1], counted.overfits
                 )
+            if counts.prunes and counted.overfits:
+                # Scoring takes time too, and a booster is never at its best so early.
+                wanted = [n for n in wanted if n >= min(counted.earliest_stop / 2, wanted[-1] / 2)]
             if counted.earliest_stop < math.inf:
                 due = time.time() + (counts.due - time.time()) / evaluator.n_folds / _SPARE_TIME
 
@@ -196,7 +199,7 @@ class Job:
             return not is_lost and time.time() <= due
 
         if missing := [count for count in wanted if count not in found]:
-            evaluator.evaluate_counts(self, fold, missing, report)
+            evaluator.evaluate_counts(replace(self, earlier=done), fold, missing, report)
         return FoldResult(0, sub_models=found)
 
     def check_time(self, evaluator: Evaluator) -> None:

@@ -12,7 +12,8 @@ from skhpo.engine.pool import Pool
 from skhpo.engine.schedule import Schedule
 from skhpo.engine.scorer_check import ScorerCheck
 from skhpo.engine.state import SearchState
-from skhpo.trial import Candidate, Trial
+from skhpo.strategies.pacing import Pace
+from skhpo.trial import Candidate, FoldResult, Trial
 
 _FIRST_SHARE = 1 / 3  # of a timeout, for a first trial that can make do with fewer trees
 
@@ -70,7 +71,7 @@ class Loop:
         """Run the folds that a raced-out trial lacks."""
         asked = Member(trial.number, Candidate(trial.node, trial.params))
         done = {fold: result for fold, result in trial.folds.items() if not result.cut}
-        stored = {f: r for f, r in self._state.recall(asked.candidate).items() if not r.cut}
+        stored = self._state.recall(asked.candidate)
         running = _Running(asked, Group([asked]), stored, in_full=True, revises=trial, done=done)
         self._running[trial.number] = running
         self._deal(running)
@@ -130,7 +131,7 @@ class Loop:
             running.group.fitted.candidate,
             (),
             earlier=dict(running.done),
-            stored=running.stored,
+            stored={f: r for f, r in running.stored.items() if _stands(r, pace, f)},
             race=race,
             deadline=math.inf if is_first else state.deadline,
             pace=pace,
@@ -204,3 +205,10 @@ class Loop:
             for (number, candidate, _), folds in group.split(running.done):
                 node = asked if group.was_picked else None
                 self._check.tell(state.tell(number, candidate, folds, node))
+
+
+def _stands(stored: FoldResult, pace: Pace | None, fold: int) -> bool:
+    """A fit that was given up stands in for a new one only if that would be given up too."""
+    return not stored.cut or bool(
+        pace and stored.progress and pace.on(fold).is_lost(stored.progress)
+    )

@@ -51,6 +51,8 @@ def run(
             schedule = Schedule.plan(pool.workers, options.pre_dispatch, keep_together)
             loop = Loop(state, evaluator, pool, schedule)
             loop.run()
+            for observer in state.observers:
+                observer.on_end()
             while choose and any(trial.status == "raced_out" for trial in state.trials):
                 if (chosen := choose(Outcome.of(state))).status != "raced_out":
                     break

@@ -40,6 +40,9 @@ class Observer:
     def on_trial(self, trial: Trial, leader: Trial | None) -> None:
         """Take each finished trial."""
 
+    def on_end(self) -> None:
+        """Act once the search has run its course, before a winner is chosen."""
+
     def close(self) -> None:
         """Let go of everything. It is called however the search ends."""
 

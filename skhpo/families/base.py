@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
 
 from skhpo.families.data import TYPICAL_ROWS, TrainingData
+from skhpo.families.growth import Growth
 from skhpo.space import Int, Real
 from skhpo.strategies.axis import is_number
 
@@ -35,6 +37,14 @@ class Family:
     """The classes of this kind, each as ``"package.Class"``, so that none has to be imported."""
     bounds: ClassVar[Mapping[str, tuple[float, float]]] = {}
     """The least and the greatest value that the library allows."""
+    count_name: ClassVar[str | None] = None
+    """The parameter, such as the number of trees, whose smaller values `grow` visits."""
+    overfits: ClassVar[bool] = False
+    """Whether a greater count can be worse, other than by chance."""
+    shares_bins: ClassVar[bool] = False
+    """Whether `grow` saves work even for a single count."""
+    growth_fit_params: ClassVar[Collection[str]] = ("sample_weight",)
+    """The fit parameters that `grow` is proven with."""
 
     def __init__(self, model: BaseEstimator, prefix: str = "", exact: bool = False) -> None:
         self.model = model
@@ -116,6 +126,35 @@ class Family:
         except (TypeError, ValueError, KeyError, ArithmeticError):
             return 1.0  # the library refuses such settings at once
 
+    def count_key(self, params: Settings, fit_params: Collection[str], n_rows: int) -> str | None:
+        """Give the key of the count, if sub-models equal separate fits with these arguments."""
+        if not (self.exact and self.count_name and {*fit_params} <= {*self.growth_fit_params}):
+            return None
+        keys = [key for key in params if self.name(key) == self.count_name]
+        settings = self.settings(params)
+        try:
+            is_proven = len(keys) < 2 and self._has_sub_models(settings, n_rows)
+        except TypeError:  # the library refuses such settings
+            return None
+        has_plain_seed = isinstance(settings.get("random_state"), Integral | None)
+        return (*keys, self.key(self.count_name))[0] if is_proven and has_plain_seed else None
+
+    def grow(self, growth: Growth) -> None:
+        """Fit once, and visit the sub-model of each count."""
+        raise NotImplementedError
+
+    def earliest_stop(self, params: Settings) -> float:
+        """Give the count from which the scores so far foretell later ones."""
+        try:
+            return self._earliest_stop(self.settings(params))
+        except (TypeError, ZeroDivisionError):
+            return math.inf
+
+    def is_repeatable(self, params: Settings, n_rows: int) -> bool:
+        """Say whether fitting twice gives the same model."""
+        settings = self.settings(params)
+        return settings.get("random_state", 0) is not None or not self._draws(settings, n_rows)
+
     def is_hard_bound(self, key: str, value: object) -> bool:
         """Say whether a range that ends at `value` cannot be widened."""
         return is_number(value) and value in self.bounds.get(self.name(key) or "", ())
@@ -149,6 +188,17 @@ class Family:
 
     def _inactive(self, settings: Settings) -> set[str]:
         return set()
+
+    def _has_sub_models(self, settings: Settings, n_rows: int) -> bool:
+        return False
+
+    def _earliest_stop(self, settings: Settings) -> float:
+        # After 2 / rate rounds, a booster has taken most of the way to its target.
+        return max(2 / settings["learning_rate"], 10) if self.overfits else math.inf
+
+    def _draws(self, settings: Settings, n_rows: int) -> bool:
+        """Say whether a fit without a seed uses random numbers."""
+        return True
 
     def _cost(self, settings: Settings, n_rows: int) -> float:
         return 0

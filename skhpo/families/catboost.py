@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sklearn.base import clone
 
 from skhpo.families.base import (
     FRACTION,
     FROM_ONE,
     FROM_ZERO,
-    Family,
     Settings,
     Values,
     count_range,
     log_range,
 )
+from skhpo.families.boosters import Booster, FitParams, HeldOut
 from skhpo.families.data import TrainingData
-from skhpo.families.internals import is_catboost_option
+from skhpo.families.growth import Growth
+from skhpo.families.internals import catboost_params, is_catboost_option
 from skhpo.space import Int
+from skhpo.trial import OutOfTime
 
 _SYNONYMS = [
     ("iterations", "n_estimators", "num_boost_round", "num_trees"),
@@ -33,9 +38,21 @@ _SYNONYMS = [
     ("loss_function", "objective"),
 ]
 _GROUPS = {name: group for group in _SYNONYMS for name in group}
+_COLUMN_KINDS = "cat_features", "text_features", "embedding_features"
+_STOPPING = "od_wait", "early_stopping_rounds", "od_pval", "od_type", "use_best_model"
+_OTHER_DEFAULTS_FROM = 200  # iterations; below, CatBoost picks cheaper defaults
+# Some other options rescale earlier trees, or depend on the number of iterations.
+_PROVEN_WITH_SUB_MODELS = {
+    *("iterations", "learning_rate", "depth", "l2_leaf_reg", "rsm", "border_count", "max_leaves"),
+    *("min_data_in_leaf", "random_seed", "loss_function", "random_strength", "grow_policy"),
+    *("bootstrap_type", "subsample", "bagging_temperature", "boosting_type", "cat_features"),
+    *("leaf_estimation_iterations", "one_hot_max_size", "eval_metric", "nan_mode"),
+    *("class_weights", "auto_class_weights", "scale_pos_weight", "thread_count", "train_dir"),
+    *("verbose", "silent", "logging_level", "allow_writing_files"),
+}
 
 
-class CatBoost(Family):
+class CatBoost(Booster):
     """Its default learning rate follows from the data and the iterations, so it stays `None`."""
 
     types = ("catboost.CatBoostClassifier", "catboost.CatBoostRegressor", "catboost.CatBoost")
@@ -45,6 +62,73 @@ class CatBoost(Family):
         **dict.fromkeys(("learning_rate", "rsm", "subsample"), FRACTION),
         "depth": (1, 16),
     }
+
+    count_name = "iterations"
+    growth_fit_params = ("sample_weight", "cat_features", "verbose", "silent")
+
+    def grow(self, growth: Growth) -> None:
+        name = CatBoost(growth.model).key("iterations")
+
+        def fit(n_rounds: int) -> Callable[[int], Any]:
+            model, params = clone(growth.model).set_params(**{name: n_rounds}), growth.fit_params
+            if growth.check_time:
+                params = self.with_time_check(model, params, growth.check_time)
+            model.fit(growth.X, growth.y, **params)
+            if growth.check_time:
+                growth.check_time()
+
+            def cut(count: int) -> Any:
+                if count == n_rounds:
+                    return model
+                (sub_model := model.copy()).shrink(count)
+                catboost_params(sub_model)[name] = count
+                return sub_model
+
+            return cut
+
+        growth.by_refitting(fit, _OTHER_DEFAULTS_FROM)
+
+    def fit_watching(self, model: Any, X: Any, y: Any, params: FitParams, held: HeldOut) -> int:
+        from catboost import Pool
+
+        given = model.get_params() | params
+        rows = Pool(
+            held.X,
+            held.y,
+            weight=held.fit_params.get("sample_weight"),
+            baseline=held.fit_params.get("baseline"),
+            **{name: given.get(name) for name in _COLUMN_KINDS},
+        )
+        model.fit(X, y, **params | {"eval_set": rows})
+        return int(model.get_best_iteration()) + 1
+
+    def without_stopping(self, model: Any, params: FitParams, n_rounds: int) -> FitParams:
+        for name in _STOPPING:
+            catboost_params(model).pop(name, None)
+        model.set_params(**{CatBoost(model).key("iterations"): n_rounds})
+        return {name: value for name, value in params.items() if name not in _STOPPING}
+
+    def with_time_check(
+        self, model: Any, params: FitParams, check: Callable[[], None]
+    ) -> FitParams:
+        if model.get_params().get("task_type", "CPU") != "CPU":
+            return params  # only there does it take callbacks
+        return params | {"callbacks": [*(params.get("callbacks") or ()), _WhileInTime(check)]}
+
+    def inferred(self, fitted: Any) -> Mapping[str, float]:
+        used, own = fitted.get_all_params(), CatBoost(fitted).own
+        names = "learning_rate", "leaf_estimation_iterations", "max_ctr_complexity"
+        return {name: used[name] for name in names if name in used and own.get(name) is None}
+
+    def _asks_to_stop(self, settings: Settings, fit_params: FitParams) -> bool:
+        asked = {**settings, **fit_params}
+        names = "od_wait", "early_stopping_rounds", "od_pval"
+        return any(map(asked.get, names)) or asked.get("od_type") == "Iter"
+
+    def _has_sub_models(self, settings: Settings, n_rows: int) -> bool:
+        given = {name for name, value in settings.items() if value is not None}
+        has_plain_loss = isinstance(settings.get("loss_function"), str | None)
+        return "learning_rate" in given and has_plain_loss and given <= _PROVEN_WITH_SUB_MODELS
 
     def is_misspelt(self, key: str) -> bool:
         return super().is_misspelt(key) and not is_catboost_option(key.removeprefix(self.prefix))
@@ -92,3 +176,17 @@ class CatBoost(Family):
 
     def _usual_name(self, name: str) -> str:
         return self._spellings(name)[0]
+
+
+class _WhileInTime:
+    """Ends a fit in place of raising, which CatBoost would wrap. Check again after the fit."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
+
+    def after_iteration(self, info: object) -> bool:
+        try:
+            self._check()
+        except OutOfTime:
+            return False
+        return True

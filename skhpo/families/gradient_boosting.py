@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import deque
+from contextlib import suppress
+from typing import Any
 
 from skhpo.families.base import (
     FRACTION,
@@ -15,6 +18,8 @@ from skhpo.families.base import (
     log_range,
 )
 from skhpo.families.data import TrainingData
+from skhpo.families.growth import Growth, altered
+from skhpo.families.internals import HistogramRounds
 from skhpo.families.trees import TREE_BOUNDS, exact_tree_cost, n_leaves
 from skhpo.space import Int, Real
 
@@ -22,6 +27,25 @@ from skhpo.space import Int, Real
 class GradientBoosting(Family):
     types = ("sklearn.GradientBoostingClassifier", "sklearn.GradientBoostingRegressor")
     bounds = {**TREE_BOUNDS, "alpha": FRACTION, "validation_fraction": FRACTION, "tol": FROM_ZERO}
+    count_name, overfits = "n_estimators", True
+
+    def grow(self, growth: Growth) -> None:
+        model, left = growth.model, deque(growth.counts)
+
+        def monitor(index: int, *unused: object) -> bool:
+            if growth.check_time:
+                growth.check_time()
+            if index + 1 == left[0] and not growth.visit(n := left.popleft(), _first(model, n, n)):
+                left.clear()
+            return not left
+
+        model.set_params(n_estimators=left[-1])
+        model.fit(growth.X, growth.y, **growth.fit_params, monitor=monitor)
+        # Its own early stopping may have ended the fit, as it would those of greater counts.
+        all(growth.visit(count, _first(model, model.n_estimators_, count)) for count in left)
+
+    def _has_sub_models(self, settings: Settings, n_rows: int) -> bool:
+        return True
 
     def _needs(self) -> set[str]:
         return {"n_estimators", "learning_rate", "max_depth", "subsample", "n_iter_no_change"}
@@ -57,6 +81,34 @@ class HistGradientBoosting(Family):
         **dict.fromkeys(("l2_regularization", "tol"), FROM_ZERO),
         "max_bins": (2, 255),
     }
+    count_name, overfits = "max_iter", True
+
+    def grow(self, growth: Growth) -> None:
+        left = deque(growth.counts)
+
+        def visit() -> None:
+            count = left.popleft()
+            if not growth.visit(count, rounds.so_far(count)):
+                raise _EnoughError
+
+        def before_round(n_done: int) -> None:
+            if growth.check_time:
+                growth.check_time()
+            if n_done == left[0]:
+                visit()
+
+        rounds = HistogramRounds(growth.model.set_params(max_iter=left[-1]), growth, before_round)
+        with suppress(_EnoughError):
+            growth.model.fit(growth.X, growth.y, **growth.fit_params)
+            while left:
+                visit()
+
+    def _has_sub_models(self, settings: Settings, n_rows: int) -> bool:
+        return isinstance(settings["loss"], str)
+
+    def _draws(self, settings: Settings, n_rows: int) -> bool:
+        most_rows = {False: 200_000, "auto": 10_000}.get(settings["early_stopping"], 0)
+        return n_rows > most_rows or settings["max_features"] != 1
 
     def _needs(self) -> set[str]:
         return {"max_iter", "learning_rate", "max_leaf_nodes", "max_features", "early_stopping"}
@@ -80,6 +132,19 @@ class HistGradientBoosting(Family):
     def _cost(self, settings: Settings, n_rows: int) -> float:
         limits = settings["min_samples_leaf"], settings["max_depth"], settings["max_leaf_nodes"]
         return settings["max_iter"] * 2.5 * binned_tree_cost(n_rows, n_leaves(n_rows, *limits))
+
+
+class _EnoughError(Exception):
+    """Ends a fit whose remaining sub-models are not wanted."""
+
+
+def _first(model: Any, n_stages: int, n_estimators: int) -> Any:
+    """Give a gradient boosting as it was after `n_stages`."""
+    names = {"estimators_", "train_score_", "oob_improvement_", "oob_scores_"} & vars(model).keys()
+    parts = {name: getattr(model, name)[:n_stages] for name in names}
+    if "oob_scores_" in parts:
+        parts["oob_score_"] = parts["oob_scores_"][-1]
+    return altered(model, n_estimators=n_estimators, n_estimators_=n_stages, **parts)
 
 
 def leaf_counts(data: TrainingData, depth: int | None) -> Int:

@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Sequence
+import pickle
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from skhpo.families.base import (
     FRACTION,
     FROM_ONE,
     FROM_TWO,
     FROM_ZERO,
-    Family,
     Settings,
     Values,
     count_range,
     log_range,
 )
+from skhpo.families.boosters import Booster, FitParams, HeldOut
 from skhpo.families.data import TrainingData
 from skhpo.families.gradient_boosting import binned_tree_cost, leaf_counts
-from skhpo.families.internals import lightgbm_aliases
+from skhpo.families.growth import Growth
+from skhpo.families.internals import is_lightgbm_early_stopping, lightgbm_aliases
 from skhpo.families.trees import n_leaves
 from skhpo.space import Real
+from skhpo.strategies.axis import is_number
 
 _SQUARED_ERROR = (None, "regression", "regression_l2", "l2", "mse", "mean_squared_error")
+# These change the trees, but not the bins.
+_AFTER_BINNING = {
+    *("n_estimators", "learning_rate", "num_leaves", "max_depth", "extra_trees"),
+    *("min_child_samples", "min_child_weight", "min_split_gain", "reg_alpha", "reg_lambda"),
+    *("subsample", "subsample_freq", "colsample_bytree", "feature_fraction_bynode"),
+}
 
 
-class LightGBM(Family):
+class LightGBM(Booster):
     types = ("lightgbm.LGBMClassifier", "lightgbm.LGBMRegressor", "lightgbm.LGBMModel")
     bounds = {
         **dict.fromkeys(("n_estimators", "max_depth", "min_child_samples"), FROM_ONE),
@@ -35,6 +47,58 @@ class LightGBM(Family):
         **dict.fromkeys(("subsample", "colsample_bytree", "feature_fraction_bynode"), FRACTION),
         **dict.fromkeys(("drop_rate", "skip_drop", "top_rate", "other_rate"), FRACTION),
     }
+
+    count_name, shares_bins = "n_estimators", True
+    growth_fit_params = ("sample_weight", "categorical_feature", "feature_name")
+
+    def grow(self, growth: Growth) -> None:
+        from skhpo.families.lightgbm_training import grow
+
+        family = LightGBM(growth.model)
+        binning = {
+            n: v for n, v in family.given.items() if self._usual_name(n) not in _AFTER_BINNING
+        }
+        count_name = family.key("n_estimators")
+        grow(growth, count_name, family.own["min_child_samples"], pickle.dumps(binning))
+
+    def fit_watching(self, model: Any, X: Any, y: Any, params: FitParams, held: HeldOut) -> int:
+        names = {"sample_weight", "init_score"} & held.fit_params.keys()
+        watching = {f"eval_{name}": [held.fit_params[name]] for name in names}
+        if model.class_weight is not None:
+            watching["eval_class_weight"] = [model.class_weight]
+        # The callback keeps its state in itself, and folds may run side by side.
+        callbacks = params.get("callbacks") or ()
+        own = [copy.copy(c) if is_lightgbm_early_stopping(c) else c for c in callbacks]
+        with warnings.catch_warnings():
+            # Its successor, eval_y, does not encode a classifier's labels.
+            warnings.filterwarnings("ignore", ".*eval_set.*deprecated")
+            model.fit(X, y, **params | watching | {"eval_set": [held[:2]], "callbacks": own})
+        return int(model.best_iteration_ or model.n_iter_)
+
+    def without_stopping(self, model: Any, params: FitParams, n_rounds: int) -> FitParams:
+        family = LightGBM(model)
+        asked = family.given.keys() & {*self._spellings("early_stopping_round")}
+        model.set_params(**dict.fromkeys(asked), **{family.key("n_estimators"): n_rounds})
+        kept = [c for c in params.get("callbacks") or () if not is_lightgbm_early_stopping(c)]
+        return params | ({"callbacks": kept} if "callbacks" in params else {})
+
+    def with_time_check(
+        self, model: Any, params: FitParams, check: Callable[[], None]
+    ) -> FitParams:
+        return params | {"callbacks": [*(params.get("callbacks") or ()), lambda env: check()]}
+
+    def _asks_to_stop(self, settings: Settings, fit_params: FitParams) -> bool:
+        rounds, callbacks = settings["early_stopping_round"], fit_params.get("callbacks") or ()
+        asks = (is_number(rounds) and rounds > 0) or any(map(is_lightgbm_early_stopping, callbacks))
+        return asks and settings["boosting_type"] != "dart"  # LightGBM never stops that
+
+    def _has_sub_models(self, settings: Settings, n_rows: int) -> bool:
+        return (
+            settings["boosting_type"] in ("gbdt", "goss")
+            and isinstance(settings["objective"], str | None)
+            and settings["min_child_samples"] >= 1
+            and not any(map(settings.get, ("early_stopping_round", "linear_tree", "device_type")))
+        )
 
     def units(self, data: TrainingData) -> dict[str, float]:
         # The L1 penalty is subtracted from sums of gradients, which here are in the target's unit.

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from skhpo.families.base import Family, Settings, Values
 from skhpo.families.catboost import CatBoost
 from skhpo.families.data import TrainingData
+from skhpo.families.ensembles import AdaBoost, Bagging
 from skhpo.families.forests import ExtraTrees, RandomForest
 from skhpo.families.gradient_boosting import GradientBoosting, HistGradientBoosting
 from skhpo.families.lightgbm import LightGBM
@@ -29,6 +30,8 @@ FAMILIES = (
     HistGradientBoosting,
     RandomForest,
     ExtraTrees,
+    Bagging,
+    AdaBoost,
     DecisionTree,
     KernelSVM,
     LinearSVM,

@@ -54,6 +54,9 @@ class KernelSVM(Family):
         kernel = settings["kernel"]
         return _UNUSED_BY_KERNEL.get(kernel, set()) if isinstance(kernel, str) else set()
 
+    def _draws(self, settings: Settings, n_rows: int) -> bool:
+        return settings.get("probability") is True
+
     def _cost(self, settings: Settings, n_rows: int) -> float:
         growth = 0.7 if settings["kernel"] == "linear" else 0.2
         return 1.2e-5 * n_rows**2 * (1 + settings.get("C", 1) ** growth)

@@ -6,8 +6,8 @@ import contextlib
 import functools
 import json
 import warnings
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,14 +15,15 @@ from skhpo.families.base import (
     FRACTION,
     FROM_ONE,
     FROM_ZERO,
-    Family,
     Settings,
     Values,
     count_range,
     log_range,
 )
+from skhpo.families.boosters import Booster, FitParams, HeldOut
 from skhpo.families.data import TrainingData
 from skhpo.families.gradient_boosting import binned_tree_cost, leaf_counts
+from skhpo.families.growth import Growth
 from skhpo.families.trees import n_leaves
 from skhpo.space import Int, Real
 
@@ -60,7 +61,7 @@ _VARIANTS: list[Settings] = [
 ]
 
 
-class XGBoost(Family):
+class XGBoost(Booster):
     types: ClassVar[tuple[str, ...]] = (
         "xgboost.XGBClassifier",
         "xgboost.XGBRegressor",
@@ -73,6 +74,47 @@ class XGBoost(Family):
         **dict.fromkeys(("subsample", "colsample_bytree"), FRACTION),
         **dict.fromkeys(("colsample_bylevel", "colsample_bynode"), FRACTION),
     }
+
+    count_name: ClassVar[str | None] = "n_estimators"
+    shares_bins = True
+
+    def grow(self, growth: Growth) -> None:
+        from skhpo.families.xgboost_training import grow
+
+        grow(growth)
+
+    def fit_watching(self, model: Any, X: Any, y: Any, params: FitParams, held: HeldOut) -> int:
+        names = {"sample_weight", "base_margin"} & held.fit_params.keys()
+        watching = {f"{name}_eval_set": [held.fit_params[name]] for name in names}
+        model.fit(X, y, **{"verbose": False} | params | watching | {"eval_set": [held[:2]]})
+        return int(model.best_iteration) + 1
+
+    def without_stopping(self, model: Any, params: FitParams, n_rounds: int) -> FitParams:
+        kept = [callback for callback in model.callbacks or () if not _stops_early(callback)]
+        model.set_params(n_estimators=n_rounds, early_stopping_rounds=None, callbacks=kept or None)
+        return params
+
+    def with_time_check(
+        self, model: Any, params: FitParams, check: Callable[[], None]
+    ) -> FitParams:
+        from skhpo.families.xgboost_training import AfterRound
+
+        model.callbacks = [*(model.callbacks or ()), AfterRound(lambda booster: check())]
+        return params
+
+    def _asks_to_stop(self, settings: Settings, fit_params: FitParams) -> bool:
+        callbacks = settings.get("callbacks") or ()
+        return bool(settings.get("early_stopping_rounds")) or any(map(_stops_early, callbacks))
+
+    def _has_sub_models(self, settings: Settings, n_rows: int) -> bool:
+        # A dropout rate makes any booster a dart.
+        others = "callbacks", "early_stopping_rounds", "process_type", "rate_drop", "one_drop"
+        return (
+            settings["booster"] == "gbtree"
+            and settings.get("device") in (None, "cpu")
+            and isinstance(settings["objective"], str | None)
+            and not any(map(settings.get, others))
+        )
 
     def units(self, data: TrainingData) -> dict[str, float]:
         # The L1 penalty is subtracted from sums of gradients, which here are in the target's unit.
@@ -134,6 +176,7 @@ class XGBoost(Family):
 
 class XGBoostForest(XGBoost):
     types = ("xgboost.XGBRFClassifier", "xgboost.XGBRFRegressor")
+    count_name = None
 
     def _space(self, data: TrainingData) -> dict[str, Values]:
         # The exact method cannot draw columns for each split.
@@ -144,6 +187,12 @@ class XGBoostForest(XGBoost):
             "subsample": Real(0.4, 0.9),
             columns: Real(0.1, 1),
         }
+
+
+def _stops_early(callback: object) -> bool:
+    from xgboost.callback import EarlyStopping
+
+    return isinstance(callback, EarlyStopping)
 
 
 @functools.cache

@@ -28,7 +28,7 @@ class Costs:
         self._lattice, self._coordinates = lattice, coordinates
         self._model, self._timed = model, timed
         # The normal equations of a ridge regression, whose intercept is free.
-        self._gram = np.diag([0, *[_PENALTY] * len(coordinates.middle)])
+        self._gram = np.diag([0.0, *[_PENALTY] * len(coordinates.middle)])
         self._moments = np.zeros(len(self._gram))
         self.in_seconds = False
 

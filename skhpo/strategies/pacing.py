@@ -17,6 +17,7 @@ from skhpo.trial import Trial
 _LEADERS = 3
 _FIRST_LOOK = 0.1  # the share of the leader's steps before which no trial is dropped
 _PATIENCE, _PATIENCE_IF_NOISY = 1.45, 2.4  # times the best count
+_MOST_WITHOUT_A_SCORE = 4
 _HORIZON = 1.5  # times the count so far
 
 
@@ -51,6 +52,8 @@ class Trend:
 
     def is_lost(self, scores: Mapping[int, float]) -> bool:
         counts = sorted(count for count, score in scores.items() if math.isfinite(score))
+        if not counts:
+            return len(scores) >= _MOST_WITHOUT_A_SCORE
         if len(counts) < 2 or (now := counts[-1]) < self.earliest:
             return False
         peak = max(counts, key=scores.__getitem__)

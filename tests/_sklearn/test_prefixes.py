@@ -76,7 +76,7 @@ def test_the_cache_stays_within_its_limit():
     cache = prefixes.PrefixCache([])
     cache.limit = 100
     for key in range(5):
-        cache.keep(key, prefixes._Prefix([], b"", None, 0, 40))
+        cache.put(key, "rows", 40)
     assert [cache.get(key) is not None for key in range(5)] == [False] * 3 + [True] * 2
 
 

@@ -151,6 +151,9 @@ class Job:
 
     def is_decided(self, folds: Mapping[int, FoldResult]) -> bool:
         """Say whether a candidate with these results need not run its other folds."""
+        # A stored trial's count was picked on all its folds, so they are raced together.
+        if any(result.picked_from and f not in folds for f, result in self.stored.items()):
+            return False
         return not self._undecided(folds)
 
     def _undecided(self, folds: Mapping[int, FoldResult]) -> list[int]:

@@ -138,9 +138,6 @@ class Loop:
             needs_score=check.is_open,
             counts=running.counts if keeps_all else self._limited(running.counts, is_first),
         )
-        if running.group.was_picked and running.stored and not running.done:
-            # Its count was picked on all these folds together, so they are raced together too.
-            job, dealt = replace(job, race=None), [tuple(running.stored)]
         running.jobs_out = len(dealt)
         self._waiting.extend(replace(job, folds=folds) for folds in dealt)
 

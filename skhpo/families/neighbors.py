@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils import _safe_indexing
 
 from skhpo.families.base import FROM_ONE, Family, Settings, Values
 from skhpo.families.data import TrainingData
@@ -83,7 +82,8 @@ class _Lookups:
         distances, indices = distances[:, :count].copy(), indices[:, :count].copy()
         if (tied := np.flatnonzero(n_settled < count)).size:
             # A search by brute force rounds a row's distances according to the rows around it.
-            tied = tied if searches_by_tree(self._model) else np.arange(len(indices))
+            if not (searches_by_tree(self._model) and hasattr(X, "take")):
+                tied = np.arange(len(indices))
             again = self._stored((rows, count, tied.tobytes()), self._ask_again, X, tied, count)
             distances[tied], indices[tied] = again
         return (distances, indices) if return_distance else indices
@@ -106,5 +106,5 @@ class _Lookups:
         return distances, indices, (distances < tied_at).sum(axis=1)
 
     def _ask_again(self, X: Any, rows: np.ndarray, count: int) -> Any:
-        some = X if len(rows) == np.shape(X)[0] else _safe_indexing(X, rows)
+        some = X if len(rows) == np.shape(X)[0] else X.take(rows, axis=0)
         return self._model.kneighbors(some, count)

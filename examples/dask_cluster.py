@@ -14,3 +14,4 @@ if __name__ == "__main__":
         with joblib.parallel_config(backend="dask"):
             search.fit(*load_digits(return_X_y=True))
     print(search.search_summary().head(3).round(4).to_string())
+    assert search.best_score_ > 0.96

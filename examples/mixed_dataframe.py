@@ -33,3 +33,4 @@ search.fit(X, y)
 
 print(search.best_params_)
 print(f"Mean absolute error: {-search.best_score_:.1f}, after {search.n_fits_} fits")
+assert -search.best_score_ < 46  # predicting the mean errs by 66

@@ -14,3 +14,4 @@ outer = cross_validate(search, *load_breast_cancer(return_X_y=True), cv=3, retur
 
 for fitted, score in zip(outer["estimator"], outer["test_score"], strict=True):
     print(f"AUC {fitted.best_score_:.4f} inside, {score:.4f} outside, in {fitted.n_fits_} fits")
+assert outer["test_score"].min() > 0.98

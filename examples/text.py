@@ -30,3 +30,4 @@ search.fit(texts, libraries)
 
 print(f"F1 of {search.best_score_:.3f} with {search.best_params_} ({search.stop_reason_})")
 print(search.predict(["Design a low-pass digital filter.", "Compute the precision of labels."]))
+assert search.best_score_ > 0.8

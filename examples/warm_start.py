@@ -22,10 +22,13 @@ def tune(title, n_rows, n_trials, **options):
 
 with tempfile.TemporaryDirectory() as folder:
     history = History(Path(folder) / "runs.joblib", tags={"project": "digits"})
-    tune("First run", 600, 10, history=history)
-    tune("With a larger budget", 600, 20, history=history)
+    first = tune("First run", 600, 10, history=history)
+    longer = tune("With a larger budget", 600, 20, history=history)
 
-    tune("More rows, cold", 800, 3)
+    cold = tune("More rows, cold", 800, 3)
     warm = tune("More rows, warm", 800, 3, history=history, warm_start=True)
     print(warm.warm_start_report_)
     print(history.experiments()[["id", "family", "n_rows", "n_trials", "best"]])
+
+assert longer.n_reused_ >= first.n_fits_ and longer.best_score_ >= first.best_score_
+assert warm.best_score_ >= cold.best_score_

@@ -20,7 +20,7 @@ from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from skhpo._sklearn.ensemble import choose_members, voting
+from skhpo._sklearn.ensemble import choose_members, one_column, voting
 from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem, Split
 from skhpo._sklearn.habits import refuse_habits
 from skhpo._sklearn.internals import (
@@ -43,6 +43,7 @@ from skhpo._sklearn.limits import hard_bounds, ignored_keys
 from skhpo._sklearn.results import cv_results, metric_names, report_failures, warn_of_non_finite
 from skhpo._sklearn.rules import check_rule, scoring_for
 from skhpo.choose import Best, Rule
+from skhpo.engine.notes import ends_reached
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome, outcome_of
 from skhpo.engine.run import run
@@ -179,7 +180,8 @@ class SearchCV(SelfPickling, BaseSearchCV):
             Fitted. Classifiers average their probabilities, if they all have them.
         """
         members = choose_members(outcome_of(self), _check_k(k))
-        return voting(members, self._fit_trials([member.trial for member in members], X, y, params))
+        trials = [member.trial for member in members]
+        return voting(members, self._fit_trials(trials, X, one_column(y), params))
 
     def to_study(self, storage: Any = None, study_name: str | None = None) -> optuna.Study:
         """Give the trials as an Optuna study, for its plots and its dashboard.
@@ -300,7 +302,9 @@ class SearchCV(SelfPickling, BaseSearchCV):
         names.sort(key=lambda name: name != problem.guide)
         metrics = {name: _named(describe_scorer(scorers.get(name)), name) for name in names}
         fill = math.nan if isinstance(self.error_score, str) else self.error_score
-        outcome = replace(outcome, metrics=metrics, error_score=fill)
+        n_train, n_test = (sum(map(len, side)) for side in zip(*problem.splits, strict=True))
+        ratio = n_test / max(n_train, 1)
+        outcome = replace(outcome, metrics=metrics, error_score=fill, test_ratio=ratio)
         if names and outcome.metric == "score":
             outcome = replace(outcome, metric=names[0])
         if isinstance(self.refit, Best) and names:
@@ -345,10 +349,11 @@ class SearchCV(SelfPickling, BaseSearchCV):
 
     def _keep_notes(self, evaluator: CrossValidation) -> None:
         outcome, problem = outcome_of(self), evaluator.problem
+        at_ends = outcome.winner.params | ends_reached(outcome.winner, outcome.lattice)
         self._outcome = replace(
             outcome,
             is_refitted=bool(self.refit),
-            hard_bounds=hard_bounds(problem.estimator, outcome.winner.params, problem.X),
+            hard_bounds=hard_bounds(problem.estimator, at_ends, problem.X),
             ignored=ignored_keys(problem.estimator, outcome.trials),
             notes=(*outcome.notes, *self._notes(evaluator, outcome)),
         )

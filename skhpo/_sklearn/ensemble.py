@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,17 @@ def choose_members(outcome: Outcome, k: int) -> list[Member]:
     return [Member(f"trial_{p}", trial, weight(p)) for p, trial in (distinct + repeats)[:k]]
 
 
+def one_column(y: Any) -> Any:
+    """Give `y` as the one-dimensional target that scikit-learn's voting estimators need."""
+    shape = () if y is None else getattr(y, "shape", None) or np.shape(y)
+    if isinstance(y, Mapping) or math.prod(shape[1:]) > 1:
+        raise ValueError(
+            "scikit-learn's voting estimators take one column of targets, and y has several. "
+            "Call best_estimators, and average their predictions."
+        )
+    return np.ravel(y) if len(shape) > 1 else y
+
+
 def voting(members: Sequence[Member], fitted: list[Any]) -> VotingClassifier | VotingRegressor:
     """Give a fitted voting estimator of the members' `fitted` models. The first breaks ties."""
     named = [(member.name, own) for member, own in zip(members, fitted, strict=True)]
@@ -55,8 +66,6 @@ def voting(members: Sequence[Member], fitted: list[Any]) -> VotingClassifier | V
             "Only classifiers or regressors can vote. For the leaders themselves, call "
             "best_estimators."
         )
-    elif np.ndim(fitted[0].classes_[0]):
-        raise ValueError("VotingClassifier takes only one column of labels. Call best_estimators.")
     else:
         classes = fitted[0].classes_
         if all(hasattr(member, "predict_proba") for member in fitted):

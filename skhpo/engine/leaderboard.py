@@ -37,7 +37,9 @@ class Leaderboard(pd.DataFrame):
 
     def __repr__(self) -> str:
         table, notes = self._apart()
-        return "\n".join([repr(table), *notes])
+        # In a terminal pandas would leave out the middle columns, which are the variables.
+        with pd.option_context("display.max_columns", pd.get_option("display.max_columns") or None):
+            return "\n".join([repr(table), *notes])
 
     def _repr_html_(self) -> str | None:
         table, notes = self._apart()

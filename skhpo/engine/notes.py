@@ -14,6 +14,8 @@ from skhpo.strategies.axis import Axis, is_number, same
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import Trial
 
+_NEAR_END = 0.02  # of a range
+
 
 class Gap(NamedTuple):
     """By how much one complete trial scores above another, from their paired folds."""
@@ -25,12 +27,13 @@ class Gap(NamedTuple):
     """Half of the 95% interval."""
 
     @classmethod
-    def between(cls, one: Trial, other: Trial) -> Gap:
+    def between(cls, one: Trial, other: Trial, test_ratio: float | None) -> Gap:
+        """`test_ratio` is the test rows for each training row; by default as in k-fold."""
         gaps = np.array([score - other.scores[fold] for fold, score in one.scores.items()])
         if (n := len(gaps)) < 2 or not np.isfinite(gaps).all():
             return cls(one.score - other.score, math.nan, math.nan)
         # Nadeau and Bengio's correction, as the folds' training rows overlap.
-        error = float(gaps.std(ddof=1)) * math.sqrt(1 / n + 1 / (n - 1))
+        error = float(gaps.std(ddof=1)) * math.sqrt(1 / n + (test_ratio or 1 / (n - 1)))
         return cls(one.score - other.score, error, float(stdtrit(n - 1, 0.975)) * error)
 
     @property
@@ -38,19 +41,20 @@ class Gap(NamedTuple):
         return abs(self.mean) <= self.margin
 
 
-def gain_note(winner: Trial, baseline: Trial, name: str) -> str:
+def gain_note(winner: Trial, baseline: Trial, name: str, test_ratio: float | None) -> str:
     """Compare the winner with the settings that the search started from."""
     if winner is baseline:
         return f"no gain over {name}: this is that trial"
+    if winner.scores == baseline.scores:
+        return f"no gain over {name}: the scores are the same"
     if baseline.status != "complete":
         return f"the trial of {name} {'failed' if baseline.status == 'failed' else 'was raced out'}"
-    gap = Gap.between(winner, baseline)
+    gap = Gap.between(winner, baseline, test_ratio)
     return f"{'gain' if gap.mean >= 0 else 'loss'} of {_size(gap)} over {name}"
 
 
-def noise_note(winner: Trial, rivals: Sequence[Trial]) -> Iterator[str]:
-    """Say how a winner stands among the other complete trials, which come best first."""
-    gaps = [Gap.between(winner, rival) for rival in rivals]
+def noise_note(gaps: Sequence[Gap]) -> Iterator[str]:
+    """Say how a winner stands, given its gaps to the other complete trials from the best down."""
     if gaps and gaps[0].mean < 0:
         yield f"the refit rule gives up {_size(gaps[0])} against rank 1"
     elif n_close := sum(gap.is_noise for gap in gaps):
@@ -87,14 +91,10 @@ def edge_notes(
     """Say which ranges end at the winner, although a better value may lie beyond."""
     grid, own = lattice.grids[winner.node.grid], _settings(winner, lattice)
     alike = [trial for trial in trials if trial.params.keys() == winner.params.keys()]
-    for name, value in winner.params.items():
-        # Of two values, either is an end.
-        if name in exempt or name not in grid or grid[name].n_ordered <= 2 or not is_number(value):
+    for name, end in ends_reached(winner, lattice).items():
+        if name in exempt or _is_natural_end(grid[name], end):
             continue
-        low, high = grid[name].ends
-        if value not in (low, high) or _is_natural_end(grid[name], value):
-            continue
-        outward = 1 if value == high else -1
+        value, outward = winner.params[name], 1 if end == grid[name].ends[1] else -1
         others = [t for t in alike if is_number(t.params[name]) and t.params[name] != value]
         went_beyond = any(outward * (trial.params[name] - value) > 0 for trial in others)
         is_flat = any(
@@ -103,6 +103,20 @@ def edge_notes(
         )
         if not (went_beyond or is_flat):
             yield f"{name} is at the {'top' if outward > 0 else 'bottom'} of its range: widen it"
+
+
+def ends_reached(trial: Trial, lattice: Lattice) -> dict[str, float]:
+    """Give the end of each variable's numbers that `trial` lies at, or next to in a fine range."""
+    ends = {}
+    for name, axis in lattice.grids[trial.node.grid].items():
+        index = axis.nearest(value := trial.params.get(name))
+        # Of two values, either is an end.
+        if axis.n_ordered > 2 and index is not None and index < axis.n_ordered:
+            position = axis.positions[index]
+            is_within = axis.ends[0] <= value <= axis.ends[1]
+            if is_within and min(position, 1 - position) <= _NEAR_END * axis.continuous:
+                ends[name] = axis.ends[int(position > 0.5)]
+    return ends
 
 
 def _is_natural_end(axis: Axis, value: float) -> bool:

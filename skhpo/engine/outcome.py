@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from skhpo.engine.notes import edge_notes, gain_note, noise_note, without_effect
+from skhpo.engine.notes import Gap, edge_notes, gain_note, noise_note, without_effect
 from skhpo.engine.ranking import Scores, guiding_scores, ranking, shortfall, tabulate
 from skhpo.engine.state import SearchState, StopReason
 from skhpo.strategies.axis import same
@@ -67,8 +67,10 @@ class Outcome:
     chosen: int | None = None
     """The number of the trial that a rule chose, which then is the winner."""
     is_refitted: bool = False
+    test_ratio: float | None = None
+    """The splits' test rows for each training row."""
     hard_bounds: frozenset[str] = frozenset()
-    """The variables in which the model allows nothing beyond the winner's value."""
+    """The variables in which the model allows nothing beyond the end that the winner reached."""
     ignored: frozenset[str] = frozenset()
     """The variables that the model is known to have ignored in every trial."""
     notes: tuple[str, ...] = ()
@@ -241,11 +243,13 @@ class Outcome:
         baselines = ((p, t) for p, t in ranked if any(_is_trial_of(t, c) for c in starts))
         if len(trials) > 1 and (baseline := next(baselines, None)):
             name = "the initial settings" if self.initial else "the model's own settings"
-            notes.append(gain_note(winner, baseline[1], f"{name} (trial {baseline[0]})"))
+            notes.append(
+                gain_note(winner, baseline[1], f"{name} (trial {baseline[0]})", self.test_ratio)
+            )
         idle = sorted({*self.ignored, *without_effect(trials, self.lattice)})
         complete = (trial for _, trial in self.leaders() if trial.status == "complete")
         rivals = [trial for trial in complete if not _alike(trial, winner, idle)]
-        notes += noise_note(winner, rivals)
+        notes += noise_note([Gap.between(winner, rival, self.test_ratio) for rival in rivals])
         notes += [f"{name} changed no score" for name in idle]
         notes += edge_notes(winner, trials, self.lattice, {*idle, *self.hard_bounds})
         return [*notes, *self.notes]

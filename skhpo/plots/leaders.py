@@ -106,7 +106,7 @@ def fold_scores(search: Any, top: int = 8, ax: Axes | None = None) -> Axes:
     for row, (place, trial) in enumerate(shown):
         mean, margin = sign * scores.mean[place], None
         if row and trial.status == "complete" and n_folds > 1:
-            gaps.append(Gap.between(winner, trial))
+            gaps.append(Gap.between(winner, trial, outcome.test_ratio))
             margin = gaps[-1].margin
         fill = "white" if trial.status == "raced_out" else None
         name = "mean, 95% interval of the gap" if row == 1 else None

@@ -61,6 +61,14 @@ def test_a_repeat_is_passed_over_and_a_poor_member_hardly_counts():
     assert ensemble.score(X, y) == pytest.approx(search.score(X, y), abs=1e-3)
 
 
+def test_a_column_of_targets_is_one_target_and_several_are_refused():
+    search = ProgressiveGridSearchCV(Ridge(), {"alpha": [1, 2]}).fit(X, y)
+    column, flat = (search.ensemble(X, target).predict(X) for target in (y[:, None], y))
+    np.testing.assert_array_equal(column, flat)
+    with pytest.raises(ValueError, match="one column of targets"):
+        search.ensemble(X, np.c_[y, y])
+
+
 def test_mistakes_are_named():
     search = ProgressiveGridSearchCV(KMeans(n_init=1), {"n_clusters": [2]}, cv=2)
     with pytest.raises(NotFittedError):

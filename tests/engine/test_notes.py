@@ -72,6 +72,17 @@ def test_a_range_is_to_be_widened_only_where_it_can_be(estimator, grid, expected
     assert expected in text if expected else "range" not in text
 
 
+def test_a_winner_next_to_the_end_of_a_fine_range_counts_as_at_it():
+    def note_at(x):
+        search = ProgressiveGridSearch(
+            lambda x: -x, {"x": Real(1, 2)}, initial={"x": x}, n_trials=1
+        )
+        return search.optimize().search_summary().get("note")
+
+    assert note_at(1.99).item() == "x is at the top of its range: widen it"
+    assert note_at(1.9) is None
+
+
 def test_notes_print_in_full_below_the_table():
     search = ProgressiveGridSearchCV(Ridge(), {"alpha": [1, 10, 100]}).fit(X, y)
     assert repr(search.search_summary().head(1)).endswith(

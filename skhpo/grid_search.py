@@ -27,6 +27,8 @@ from skhpo.stop import Rule
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import Trial
 
+_DELEGATED = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
+
 
 class ProgressiveGridSearchCV(SearchCV):
     """Search a grid from coarse to fine, and refine it where the scores are good.
@@ -235,6 +237,12 @@ class ProgressiveGridSearchCV(SearchCV):
     def get_metadata_routing(self) -> Any:
         """Describe where `fit` and `score` send their metadata."""
         return BaseSearchCV.get_metadata_routing(self._without_spaces())
+
+    def __getattr__(self, name: str) -> Any:
+        """Before a fit, offer the methods of the model that a space of models stands for."""
+        if name in _DELEGATED and "best_estimator_" not in vars(self):
+            return object.__getattribute__(self._without_spaces(), name)
+        return object.__getattribute__(self, name)
 
     def _without_spaces(self) -> Self:
         twin = copy.copy(self._mended())

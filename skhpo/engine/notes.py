@@ -44,7 +44,7 @@ class Gap(NamedTuple):
 def gain_note(winner: Trial, baseline: Trial, name: str, test_ratio: float | None) -> str:
     """Compare the winner with the settings that the search started from."""
     if winner is baseline:
-        return f"no gain over {name}: this is that trial"
+        return f"no gain over {name}: they are the winner"
     if winner.scores == baseline.scores:
         return f"no gain over {name}: the scores are the same"
     if baseline.status != "complete":

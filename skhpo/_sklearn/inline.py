@@ -87,7 +87,9 @@ def without_spaces(estimator: Any, space: Any) -> Any:
     """Give the plain estimator that stands for a search's candidates, as in telling its task."""
     blank = _take_out(estimator)[0]
     # A step that only holds the place of listed estimators says nothing of them.
-    for key, given in space.items() if isinstance(space, Mapping) else ():
+    grids = space if isinstance(space, list | tuple) else [space]
+    entries = (entry for grid in grids if isinstance(grid, Mapping) for entry in grid.items())
+    for key, given in entries:
         choices = _choices_with_spaces(given)
         if choices and not _is_estimator(blank.get_params().get(key, blank)):
             blank = clone(blank).set_params(**{key: clone(_take_out(choices[0])[0], safe=False)})
@@ -105,16 +107,20 @@ def _take_out(estimator: Any) -> tuple[Any, Params, Params]:
     spaces, defaults, plain = {}, {}, {}
     for key, value in params.items():
         prefix, _, name = key.rpartition("__")
-        if not any(_spaces_in(value)) or _lists_steps(key, value, params):
+        if not _spaces_in(value) or _lists_steps(key, value, params):
             continue
         owner = params.get(prefix, estimator)
-        spaces[key] = _with_prefix(_as_variable(key, value), prefix and f"{prefix}__", params)
         argument = inspect.signature(type(owner).__init__).parameters.get(name)
+        default = _NO_DEFAULT if argument is None else argument.default
+        family = family_of(owner)
+        is_scalar = isinstance(default, str | int | float) or family.name(name) in family.bounds
+        variable = _as_variable(key, value, is_scalar)
+        spaces[key] = _with_prefix(variable, prefix and f"{prefix}__", params)
         first = make_axis(key, unwrap(spaces[key])[0], 0).values[0]
-        if argument is None or argument.default is _NO_DEFAULT or _is_estimator(first):
+        if default is _NO_DEFAULT or _is_estimator(first):
             plain[key] = _take_out(first)[0]
         else:
-            plain[key] = defaults[key] = argument.default
+            plain[key] = defaults[key] = default
     if not spaces:
         return estimator, {}, {}
     return clone(estimator).set_params(**clone(plain, safe=False)), spaces, defaults
@@ -154,16 +160,16 @@ def _choices_with_spaces(given: Any) -> Sequence[Any]:
     return choices if is_list and any(_take_out(choice)[1] for choice in choices) else ()
 
 
-def _as_variable(key: str, value: Any) -> Any:
-    """Read a parameter's value as the values of one variable."""
+def _as_variable(key: str, value: Any, is_scalar: bool) -> Any:
+    """Read a parameter's value as one variable. `is_scalar` says that it takes no list itself."""
     if isinstance(value, Space):
         return value
     if isinstance(value, list):
         others = [entry for entry in value if not isinstance(entry, Space)]
-        if len(others) == len(value) - 1 and not all(map(is_number, others)):
+        if is_scalar or (len(others) == len(value) - 1 and not all(map(is_number, others))):
             return value  # a range beside choices, as in ["scale", Real(...)]
     # A tuple or a dict that holds spaces, such as hidden_layer_sizes, is set as a whole.
-    spaces = [space for (space,) in _spaces_in(value)]
+    spaces = _spaces_in(value)
     if any(isinstance(space, When) for space in spaces):
         raise ValueError(f"{key}={value!r} holds a When. Put the When around a list of values.")
     for resolution in range(4, -1, -1):
@@ -173,13 +179,11 @@ def _as_variable(key: str, value: Any) -> Any:
     return Categorical(_filled(value, iter(row)) for row in itertools.product(*axes))
 
 
-def _spaces_in(value: Any) -> Iterator[tuple[Space]]:
-    """Yield each space in a tuple of its own, since a space has no truth value."""
-    if isinstance(value, Space):
-        yield (value,)
-    elif type(value) in (list, tuple, dict):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _spaces_in(part)
+def _spaces_in(value: Any) -> list[Space]:
+    if type(value) in (list, tuple, dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return [space for part in parts for space in _spaces_in(part)]
+    return [value] if isinstance(value, Space) else []
 
 
 def _filled(value: Any, picks: Iterator[Any]) -> Any:

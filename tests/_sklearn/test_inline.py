@@ -43,6 +43,8 @@ CASES = {
     ),
     "beside a grid": (SVC(C=C), {"gamma": [0.1, 1]}, [{"C", "gamma"}]),
     "mixed list": (SVC(gamma=["scale", C]), "auto", [{"gamma"}]),
+    "number beside a range": (SVC(coef0=[0.0, C], kernel="poly"), "auto", [{"coef0"}]),
+    "union of families": (pipeline(None), [{"model": [SVC(C=C)]}], [{"model", "model__C"}]),
     "condition": (pipeline(KERNELS), "auto", [{"model__kernel", "model__degree"}]),
     "tuple": (
         make_pipeline(PolynomialFeatures((1, Int(1, 2))), GaussianNB()),

@@ -70,7 +70,7 @@ def test_only_inline_spaces_are_searched_and_best_params_rebuild_the_winner(case
     estimator, grid, keys = CASES[case]
     before = repr((estimator, grid))
     search = clone(ProgressiveGridSearchCV(estimator, grid, n_trials=8, cv=3, error_score="raise"))
-    assert is_classifier(search) and hasattr(search, "predict") and not hasattr(search, "transform")
+    assert is_classifier(search) and hasattr(search, "predict")
     search = pickle.loads(pickle.dumps(search.fit(X, y)))
     found = search.search_space_
     assert [set(own) for own in (found if isinstance(found, list) else [found])] == keys

@@ -92,6 +92,7 @@ class Resume(Observer):
         if self._options.warm_start:
             self._warm_start(Review(new, data, [e for e in past if e is not resumed]), new.plan)
         self._recorder, self._search = Recorder(self._history.path, new), new.search
+        self._plan = new.plan
         state.observers.append(self)
         carried = new.plan.get("carried", ())
         # Measured time steers a search under a timeout, so its course cannot be taken again.
@@ -113,6 +114,8 @@ class Resume(Observer):
             self._recorder.add(record._replace(folds=news))
 
     def on_trial(self, trial: Trial, leader: Trial | None) -> None:
+        if leader is trial and self._is_recording:
+            self._plan["leader"] = self._identity.key(trial.params)
         if trial.status == "raced_out":
             record = self._record(trial.number, Candidate(trial.node, trial.params))
             if not self._held.get(record.key, record).raced_out:
@@ -120,6 +123,9 @@ class Resume(Observer):
 
     def close(self) -> None:
         self._recorder.close()
+        self.on_end()  # a search that is driven by ask and tell has no other end
+
+    def on_end(self) -> None:
         state = self._state
         if self._earlier and state.stop_reason not in (None, "interrupted"):
             # Another seed with no smaller budget is a search of its own, and stays one.

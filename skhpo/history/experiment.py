@@ -122,7 +122,8 @@ class Experiment:
         """Add what another copy of this experiment holds."""
         both, unsure = self.extended(other.records()), self.unsure or other.unsure
         setup = self.setup if self.setup == other.setup else "several"
-        return replace(both, lineage=other.lineage, unsure=unsure, setup=setup)
+        plan = self.plan | other.plan
+        return replace(both, lineage=other.lineage, unsure=unsure, setup=setup, plan=plan)
 
     def scores(self) -> np.ndarray:
         """Give a row for each trial, with NaN for the folds that failed or did not run."""

@@ -36,6 +36,14 @@ def trials_frame(experiments: Sequence[Experiment]) -> pd.DataFrame:
 def _experiment_row(experiment: Experiment) -> dict[str, Any]:
     means = np.where(experiment.complete(), experiment.scores().mean(axis=1), np.nan)
     best = None if np.isnan(means).all() else int(np.nanargmax(means))
+    # Of equal trials, name the one that the search itself picked.
+    for place, key in enumerate(experiment.trials["key"]):
+        if (
+            key == experiment.plan.get("leader")
+            and best is not None
+            and means[place] >= means[best]
+        ):
+            best = place
     return {
         **{name: getattr(experiment, name) for name in _EXPERIMENT_COLUMNS[:5]},
         "best": np.nan if best is None else float(experiment.sign * means[best]) + 0.0,

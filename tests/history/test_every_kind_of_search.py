@@ -37,6 +37,7 @@ SEARCHES = {
     "a picked count": (GradientBoostingClassifier(random_state=0), RATES, {}),
     "LightGBM": (LGBMClassifier(verbose=-1, n_jobs=1), RATES, {"scoring": "neg_log_loss"}),
     "XGBoost": (XGBClassifier(n_jobs=1), RATES, {"scoring": "neg_log_loss"}),
+    "early stopping": (XGBClassifier(n_jobs=1, early_stopping_rounds=2), RATES, {}),
     "every count": (
         RandomForestClassifier(random_state=0),
         {"n_estimators": [2, 4, 8], "max_depth": [1, 2, 3]},

@@ -100,8 +100,8 @@ def test_merging_twice_adds_nothing_and_lets_a_search_resume(path, tmp_path):
 
 
 def test_of_equal_trials_the_history_names_the_searchs_winner(path):
-    options = {"n_trials": 6, "history": path, "strategy": "uniform"}
-    search = ProgressiveGridSearch(lambda x: 1, {"x": range(9, 0, -1)}, **options).optimize()
+    options = {"n_trials": 6, "history": path}
+    search = ProgressiveGridSearch(lambda x: 1, {"x": space.Int(1, 99)}, **options).optimize()
     assert History(path).trials().param_x[0] != search.best_params_["x"]
     assert json.loads(History(path).experiments().best_params[0]) == search.best_params_
 

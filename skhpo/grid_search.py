@@ -88,6 +88,8 @@ class ProgressiveGridSearchCV(SearchCV):
         estimate.
     search_space_ : dict or list of dicts
         What was searched.
+    best_iteration_ : int
+        For a booster that stops early, the median of its folds' rounds, which the refit trains.
     stop_reason_ : str
         "exhausted", "converged", "n_trials", "timeout", "stop_rule" or "interrupted".
     n_fits_ : int

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, clone
 from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
@@ -76,6 +77,13 @@ def test_under_racing_the_chosen_row_is_finished_and_every_view_names_it(options
     assert "gives up" in summary.note[summary.refitted].item()
     assert [t.number for t in search.to_study().trials if t.user_attrs["winner"]] == [row.trial]
     assert repr(search.best_estimators(X, y, k=1)) == repr([search.best_estimator_])
+
+
+def test_simplest_in_the_number_of_trees_sees_more_than_each_settings_best_count():
+    booster = GradientBoostingClassifier(n_estimators=Int(1, 60), max_depth=1, random_state=0)
+    search = ProgressiveGridSearchCV(booster, refit=Simplest("n_estimators"), n_trials=10, cv=3)
+    top = search.fit(X, y).search_summary().iloc[0]
+    assert search.best_params_["n_estimators"] < top.n_estimators
 
 
 class Dial(BaseEstimator):

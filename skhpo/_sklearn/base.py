@@ -39,9 +39,9 @@ from skhpo._sklearn.internals import (
     scorers_by_name,
     take_param_rows,
 )
-from skhpo._sklearn.limits import hard_bounds, ignored_keys
+from skhpo._sklearn.limits import ignored_keys, not_to_widen
 from skhpo._sklearn.results import cv_results, metric_names, report_failures, warn_of_non_finite
-from skhpo._sklearn.rules import check_rule, scoring_for
+from skhpo._sklearn.rules import check_rule, may_pick_count, scoring_for
 from skhpo.choose import Best, Rule
 from skhpo.engine.notes import ends_reached
 from skhpo.engine.options import SearchOptions
@@ -213,13 +213,15 @@ class SearchCV(SelfPickling, BaseSearchCV):
         self, X: Any, y: Any, params: dict[str, Any]
     ) -> tuple[CrossValidation, Lattice, SearchOptions]:
         _check_lengths(X, params)
-        options = SearchOptions.of(self, picks_count=not callable(self.refit))
+        options = SearchOptions.of(self)
         if isinstance(self.refit, Rule):
             options = replace(options, guide=self.refit.guide)
         elif options.racing == "auto" and callable(self.refit):
             options = replace(options, racing=False)  # it may read the splits
         evaluator, lattice, options = self._plan(X, y, take_param_rows(X, params), options)
         check_rule(self.refit, lattice)
+        if not may_pick_count(self.refit, evaluator.problem.estimator, lattice):
+            options = replace(options, picks_count=False)
         return evaluator, lattice, options
 
     def _fit_trials(self, trials: list[Trial], X: Any, y: Any, params: dict[str, Any]) -> list[Any]:
@@ -353,8 +355,8 @@ class SearchCV(SelfPickling, BaseSearchCV):
         self._outcome = replace(
             outcome,
             is_refitted=bool(self.refit),
-            hard_bounds=hard_bounds(problem.estimator, at_ends, problem.X),
-            ignored=ignored_keys(problem.estimator, outcome.trials),
+            not_to_widen=not_to_widen(problem.estimator, at_ends, problem.X),
+            ignored=ignored_keys(problem.estimator, outcome.trials, outcome.lattice),
             notes=(*outcome.notes, *self._notes(evaluator, outcome)),
         )
 

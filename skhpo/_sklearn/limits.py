@@ -8,15 +8,15 @@ from typing import Any
 
 from skhpo._sklearn.internals import is_at_limit
 from skhpo.families import Families, family_of
-from skhpo.strategies.axis import is_number, same
-from skhpo.strategies.lattice import Params
+from skhpo.strategies.axis import is_number
+from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import Trial
 
 _COUNTS_OF_COLUMNS = ("max_features", "n_components", "n_features_to_select", "k")
 
 
-def hard_bounds(estimator: Any, params: Params, X: Any) -> frozenset[str]:
-    """Name the `params` that are the least or the greatest value that their estimator allows."""
+def not_to_widen(estimator: Any, params: Params, X: Any) -> frozenset[str]:
+    """Name the `params` that their estimator ignores, or that are the last value it allows."""
     parts = {"": estimator} | _parts(estimator, "")
     for key, value in params.items():
         parts |= {key: value} | _parts(value, f"{key}__")
@@ -29,15 +29,17 @@ def hard_bounds(estimator: Any, params: Params, X: Any) -> frozenset[str]:
             return True
         return is_at_limit(owner, name, value) or family_of(owner).is_hard_bound(name, value)
 
-    return frozenset(k for k, value in params.items() if is_number(value) and is_bound(k, value))
+    bounds = {key for key, value in params.items() if is_number(value) and is_bound(key, value)}
+    return frozenset(bounds | family_of(estimator, params).inactive(params))
 
 
-def ignored_keys(estimator: Any, trials: Sequence[Trial]) -> frozenset[str]:
-    """Name the variables that took several values, none of which the model looked at."""
-    families, first, varied, used = Families(estimator), Params(), set[str](), set[str]()
-    for params in (trial.params for trial in trials if trial.status != "failed"):
+def ignored_keys(estimator: Any, trials: Sequence[Trial], lattice: Lattice) -> frozenset[str]:
+    """Name the variables that the model looked at in no trial."""
+    families, varied, used = Families(estimator), set[str](), set[str]()
+    for trial in (trial for trial in trials if trial.status != "failed"):
+        params, grid = trial.params, lattice.grids[trial.node.grid]
         used |= params.keys() - families.of(params).inactive(params)
-        varied |= {k for k, v in params.items() if not same(first.setdefault(k, v), v)}
+        varied |= {key for key in params if len(grid[key]) > 1}
     return frozenset(varied - used)
 
 

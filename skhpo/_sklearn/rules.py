@@ -10,7 +10,8 @@ from sklearn.metrics import get_scorer_names
 
 from skhpo._sklearn.internals import BaseScorer
 from skhpo._sklearn.keys import UnknownKeyError
-from skhpo.choose import Rule, Simplest
+from skhpo.choose import Best, Rule, Simplest
+from skhpo.families import family_of
 from skhpo.strategies.lattice import Lattice
 
 
@@ -47,6 +48,18 @@ def check_rule(refit: Any, lattice: Lattice) -> None:
             raise UnknownKeyError(key, "Simplest", {name for g in lattice.grids for name in g})
         for choice in (choice for axis in axes for choice in axis.choices):
             refit.complexity({key: choice})
+
+
+def may_pick_count(refit: Any, estimator: Any, lattice: Lattice) -> bool:
+    """Say whether the rule is content with each trial's best number of trees or epochs alone."""
+    if isinstance(refit, Best):
+        return not refit.at_least
+    if not (isinstance(refit, Simplest) and isinstance(key := refit.by, str)):
+        return not callable(refit)
+    corners = ({name: axis.values[0] for name, axis in grid.items()} for grid in lattice.grids)
+    families = (family_of(estimator, params) for params in corners)
+    is_count = any(own.count_name and own.name(key) == own.count_name for own in families)
+    return not (is_count or key.endswith("epochs"))
 
 
 def _is_one_scorer(scorer: Any) -> bool:

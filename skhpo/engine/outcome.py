@@ -69,8 +69,8 @@ class Outcome:
     is_refitted: bool = False
     test_ratio: float | None = None
     """The splits' test rows for each training row."""
-    hard_bounds: frozenset[str] = frozenset()
-    """The variables in which the model allows nothing beyond the end that the winner reached."""
+    not_to_widen: frozenset[str] = frozenset()
+    """The variables that the winning model ignores, or in which it has reached a hard bound."""
     ignored: frozenset[str] = frozenset()
     """The variables that the model is known to have ignored in every trial."""
     notes: tuple[str, ...] = ()
@@ -251,7 +251,7 @@ class Outcome:
         rivals = [trial for trial in complete if not _alike(trial, winner, idle)]
         notes += noise_note([Gap.between(winner, rival, self.test_ratio) for rival in rivals])
         notes += [f"{name} changed no score" for name in idle]
-        notes += edge_notes(winner, trials, self.lattice, {*idle, *self.hard_bounds})
+        notes += edge_notes(winner, trials, self.lattice, {*idle, *self.not_to_widen})
         return [*notes, *self.notes]
 
 

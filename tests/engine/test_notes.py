@@ -41,6 +41,10 @@ def test_a_variable_without_effect_is_named_and_never_to_be_widened():
     wide = {"C": Real(1, 1e3, log=True), "gamma": Real(0.01, 1, log=True)}
     text = note(SVR(kernel="linear"), wide, n_trials=5, cv=2)
     assert "gamma changed no score" in text and "C changed" not in text
+    assert "gamma is at" not in text
+    grid = {"kernel": ["rbf", "linear"], "gamma": wide["gamma"], "C": [1e4]}
+    text = note(SVR(), grid, target=X[:, 2] * 100, n_trials=6, cv=2)
+    assert "gamma" not in text
 
 
 def test_a_variable_that_matters_somewhere_is_not_called_idle():

@@ -55,7 +55,7 @@ class Expansion(NamedTuple):
     def completed(self, params: Params) -> Params:
         """Add what `set_params` needs beside `params` to replace every space of the user's."""
         swapped = tuple(f"{key}__" for key in params)
-        blank = self.estimator.get_params() if self.keys else {}
+        blank = self.estimator.get_params() | self.defaults if self.keys else {}
         inactive = {k: blank[k] for k in sorted(self.keys - params.keys())}
         inactive = {k: v for k, v in inactive.items() if not k.startswith(swapped)}
         # `set_params` writes to a swapped-in estimator, which `cv_results_` holds too.
@@ -123,7 +123,14 @@ def _take_out(estimator: Any) -> tuple[Any, Params, Params]:
             plain[key] = defaults[key] = default
     if not spaces:
         return estimator, {}, {}
-    return clone(estimator).set_params(**clone(plain, safe=False)), spaces, defaults
+    blank = clone(estimator).set_params(**clone(plain, safe=False))
+    # CatBoost cannot be cloned once a parameter is set to None, which its constructor drops.
+    for path in {key.rpartition("__")[0] for key, value in defaults.items() if value is None}:
+        owner = blank.get_params().get(path, blank)
+        fresh = type(owner)(**owner.get_params(deep=False))
+        if fresh.get_params().keys() != owner.get_params().keys():
+            blank = blank.set_params(**{path: fresh}) if path else fresh
+    return blank, spaces, defaults
 
 
 def _split_up(grid: Params) -> list[Params]:

@@ -35,7 +35,7 @@ def blocks(X: Any) -> list[Any]:
 
 
 def is_numeric(block: Any) -> bool:
-    return bool(block.dtype != object)
+    return block.dtype.kind not in "OU"
 
 
 def width(block: Any) -> int:
@@ -46,4 +46,5 @@ def _column(values: np.ndarray) -> np.ndarray:
     if values.dtype == object and not isinstance(values[0], str):
         with suppress(ValueError, TypeError, OverflowError):
             return values.astype(float)[:, None]
-    return values.astype(object)
+    # Fixed-width strings stay as they are: an object for each would take 60 bytes a row.
+    return values if values.dtype.kind == "U" else values.astype(object)

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from skhpo.fingerprint import digest_tokens, walk
 from skhpo.warm_start.blocks import is_numeric, width
 
-_CELLS_AT_ONCE = 2**21
+_CELLS_AT_ONCE = 2**17
 
 
 def hash_rows(parts: list[Any]) -> np.ndarray:
@@ -36,8 +36,12 @@ def hash_rows(parts: list[Any]) -> np.ndarray:
                 rows = block[start : start + step]
                 hashes[start : start + step] += _bits(rows.reshape(len(rows), -1)) @ factors
         else:
-            hashes += _hash_objects(block) * factors
-    return np.unique(_mix(hashes + np.uint64(1)))
+            for start in range(0, len(block), _CELLS_AT_ONCE):
+                rows = block[start : start + _CELLS_AT_ONCE].astype(object)
+                hashes[start : start + _CELLS_AT_ONCE] += _hash_objects(rows) * factors
+    # On millions of rows, sorting is many times faster than `np.unique`.
+    hashes = np.sort(_mix(hashes + np.uint64(1)))
+    return hashes[np.r_[True, hashes[1:] != hashes[:-1]][: len(hashes)]]
 
 
 def sketch(hashes: np.ndarray, size: int) -> dict[str, Any]:
@@ -70,9 +74,9 @@ def _hash_objects(column: np.ndarray) -> np.ndarray:
             return str(value)
         return digest_tokens(token for _, token in walk(value, skip_opaque=True))
 
-    texts = list(map(text, column))
+    texts = [value if type(value) is str else text(value) for value in column]
     known = {each: int(digest_tokens(iter([each]))[:16], 16) for each in set(texts)}
-    return np.array([known[each] for each in texts], dtype=np.uint64)
+    return np.fromiter(map(known.__getitem__, texts), np.uint64, len(texts))
 
 
 def _mix(numbers: np.ndarray) -> np.ndarray:

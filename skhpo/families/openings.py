@@ -18,6 +18,7 @@ from sklearn.base import BaseEstimator, is_regressor
 from skhpo.families.base import Family, Settings
 from skhpo.families.data import TrainingData
 from skhpo.families.lookup import family_of
+from skhpo.space import Int
 from skhpo.strategies.axis import is_number
 from skhpo.strategies.lattice import Grid, Lattice
 from skhpo.trial import Node
@@ -60,6 +61,7 @@ def context(model: BaseEstimator, n_rows: int) -> str:
 def nearest(opening: Settings, family: Family, grid: Grid, data: TrainingData) -> tuple[int, ...]:
     """Give the indices nearest to `opening`, or to the model's own value where it has none."""
     units, own, indices = family.units(data), family.own_settings(grid), []
+    usual = family.default_space(data)
     for key, axis in grid.items():
         name = family.name(key) or ""
         wanted = [own[key]] if key in own else []
@@ -67,6 +69,9 @@ def nearest(opening: Settings, family: Family, grid: Grid, data: TrainingData) -
             value = opening[name]
             if is_number(value) and name in units:
                 value *= units[name]
+            # Counts were learned within the default ranges, which follow the number of rows.
+            if isinstance(span := usual.get(family.key(name)), Int) and is_number(value):
+                value = min(value, span.high)
             wanted.insert(0, tuple(value) if isinstance(value, list) else value)
         found = (index for index in map(axis.nearest, wanted) if index is not None)
         indices.append(next(found, int(axis.at(0.5))))

@@ -2,7 +2,7 @@
 
     python -m benchmarks.awkward [HALF [SEEDS]]
 
-The grids alternate between the halves, and each runs on two data sets of its half.
+The grids alternate between the halves, and each runs on up to four data sets of its half.
 """
 
 import sys
@@ -87,7 +87,7 @@ CASES = [
     Case("many failures", KNN, {"n_neighbors": [1, 5, 15, 50, *range(250, 1001, 75)], "weights": WEIGHTS, "p": [0, 1, 2]}),
     Case("many failures", NuSVC(max_iter=5000), {"nu": steps(0.2, 2, 10), "gamma": powers(-4, 2), "kernel": ["rbf", "sigmoid", "gaussian"]}),
     Case("many failures", TREE, {"min_samples_split": [0, 1, 2, 20], "max_features": ["auto", "sqrt", None], "min_weight_fraction_leaf": steps(0, 1, 6), "max_depth": [0, 2, 5, 10]}),
-    Case("many failures", RadiusNeighborsClassifier(), {"radius": steps(0.5, 16, 32), "weights": WEIGHTS, "p": [1, 2]}),
+    Case("many failures", RadiusNeighborsClassifier(), {"radius": steps(1, 63, 32), "weights": WEIGHTS, "p": [1, 2]}),
     Case("skewed classes", SVM, {"C": powers(-3, 3), "gamma": powers(-5, 1), "class_weight": BALANCE}, "f1"),
     Case("skewed classes", TREE, {"min_samples_leaf": [1, 5, 10, 20, 40, 80], "ccp_alpha": [0, 0.01, 0.05, 0.1, 0.5], "max_depth": DEPTHS, "class_weight": BALANCE}, "f1"),
     Case("skewed classes", TREE, {"min_samples_leaf": [1, 3, 10, 30, 60], "ccp_alpha": steps(0, 0.1, 6), "max_depth": [1, 2, 3, 5, 8]}),
@@ -113,7 +113,7 @@ def load_tables(half):
         case = CASES[number]
         is_regression = case.model.__sklearn_tags__().estimator_type == "regressor"
         names = [name for name in HALVES[half] if (name in REGRESSION) == is_regression]
-        for name in (names[(number // 2 + shift) % len(names)] for shift in (0, 1)):
+        for name in np.roll(names, -(number // 2))[:4].tolist():
             file = CACHE / f"awkward-{number}-{name}.npy"
             if not file.exists():
                 np.save(file, _compute(case, name))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral, Number
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 __all__ = ["Bool", "Categorical", "Int", "Real", "Space", "When", "default"]
 
@@ -34,6 +34,10 @@ class Space:
 
     def __hash__(self) -> int:
         return hash(tuple(vars(self).values()))
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # It cannot change, and `clone` fails on CatBoost unless a copy is the same object.
+        return self
 
     def __bool__(self) -> NoReturn:
         self._refuse("used as a condition")

@@ -269,7 +269,8 @@ def _list_axis(name: str, given: Any) -> Axis:
         raise TypeError(
             f"Parameter grid for parameter {name!r} needs to be a list or a numpy array, but got "
             f"{given!r} (of type {type(given).__name__}) instead. Single values need to be wrapped "
-            "in a list with one element. For a range, use skhpo.space or a distribution."
+            "in a list with one element. For a range, write skhpo.space.Real(low, high, log=True) "
+            "or skhpo.space.Int(low, high)."
         )
     if len(given) == 0:
         raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import graphlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -43,6 +44,12 @@ class Conditions:
             for name, own in written.items()
         }
         self._order = self._parents_first()
+
+    def on(self, grid: Mapping[str, Axis]) -> Conditions:
+        """Give the same conditions for a grid that differs only in variables without children."""
+        twin = copy.copy(self)
+        twin._grid = grid
+        return twin
 
     def inactive(self, indices: Sequence[int], params: Mapping[str, Any]) -> set[str]:
         """Name the inactive variables for `params`, which lie at or near `indices`."""

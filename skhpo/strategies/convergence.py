@@ -10,11 +10,14 @@ from skhpo.strategies.evidence import Evidence
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import Trial
 
-_PATIENCE_PER_VARIABLE = 20
-_PATIENCE_LIMITS = 30, 100
+_PATIENCE_PER_VARIABLE = 18
+_PATIENCE_LIMITS = 30, 90
 _LEAST_ROUNDS = 3
 _SHARE_OF_GRID = 0.1
 _LEAST_GRID = 250  # smaller grids may spend as much as one of this size
+_LEAST_FITS = 125  # and a search on fewer folds as much as one on five
+_TIE_WEIGHT = 0.5  # a tie is cheap, and says little about the rest of the space
+_CLIMB = 1 / 3  # the share of the patience that a large gain buys, whatever has been spent
 
 
 class Convergence:
@@ -29,18 +32,23 @@ class Convergence:
         self._n_nodes = max(lattice.size, _LEAST_GRID, int(n_choices / _SHARE_OF_GRID))
         self._evidence = evidence
         self._mark = -math.inf
-        self._since_gain = 0
+        self._since_gain = 0.0
+        self._since_large_gain = 0
         self._n_fits = 0
         self._is_racing = False
 
     def tell(self, trial: Trial) -> None:
         """Take a trial that the evidence has already."""
+        standings = self._evidence.standings
         self._n_fits += len(trial.folds)
         self._is_racing |= trial.status == "raced_out"
-        self._since_gain += 1
-        is_ahead = trial.status == "complete" and trial.score > self._mark
-        if is_ahead and trial.score - self._mark > self._negligible():
-            self._mark, self._since_gain = trial.score, 0
+        self._since_gain += _TIE_WEIGHT if standings.n_ties and standings.is_tie(trial) else 1
+        self._since_large_gain += 1
+        if trial.status == "complete" and trial.score > self._mark:
+            if trial.score - self._mark > self._large():
+                self._since_large_gain = 0
+            if trial.score - self._mark > self._negligible():
+                self._mark, self._since_gain = trial.score, 0
 
     def is_reached(self, n_running: int) -> bool:
         # Running candidates were chosen blind to each other, so many workers need more trials.
@@ -48,12 +56,26 @@ class Convergence:
             return False
         if self._since_gain >= self._patience + n_running:
             return True
-        # Without racing, a tenth of the fits would buy too few trials.
+        is_climbing = self._since_large_gain < _CLIMB * self._patience + n_running
+        return not is_climbing and self._spent(n_running) > 1
+
+    def nearness(self) -> float:
+        """Say how near the search is to converging, from 0 to 1."""
+        return min(max(self._since_gain / self._patience, self._spent(0)), 1)
+
+    def _spent(self, n_running: int) -> float:
+        """Give the share of the allowed fits that is spent once one more trial has run."""
         n_folds = len(self._evidence.standings.leader)
+        # Without racing, a tenth of the fits would buy too few trials.
         if not (self._is_racing and n_folds > 1):
-            return False
-        running = n_running * self._n_fits / len(self._evidence)
-        return ((self._n_fits + running) / n_folds + 1) / _SHARE_OF_GRID > self._n_nodes
+            return 0
+        n_fits = math.ceil(self._n_fits * (1 + n_running / len(self._evidence))) + n_folds
+        return min(n_fits / _LEAST_FITS, n_fits / (self._n_nodes * n_folds) / _SHARE_OF_GRID)
+
+    def _large(self) -> float:
+        """Give the standard error of the leader's mean."""
+        leader = self._evidence.standings.leader
+        return float(leader.std(ddof=1)) / math.sqrt(len(leader)) if len(leader) > 1 else 0
 
     def _negligible(self) -> float:
         """Give a tenth of a standard error, or with one fold a hundredth of the usual gap."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -52,10 +52,28 @@ class Coordinates:
         self._tables = [np.vstack([table, table.mean(axis=0)]) for table in self._tables]
 
     def block(self, nodes: Sequence[Node]) -> np.ndarray:
-        if self._lattice.is_conditional:
-            nodes = [self._marked(node) for node in nodes]
         rows = [(grid, *indices, *[0] * (self.width - 1 - len(indices))) for grid, indices in nodes]
-        return np.array(rows, dtype=int).reshape(len(rows), self.width)
+        return self.marked(np.array(rows, dtype=int).reshape(len(rows), self.width))
+
+    def marked(self, block: np.ndarray) -> np.ndarray:
+        """Give `block` with its inactive variables marked, so that a node has only one row."""
+        lattice = self._lattice
+        if not lattice.is_conditional:
+            return block
+        rows = block.tolist()
+        for row in rows:
+            node = self.node(row)
+            if inactive := lattice.inactive(node, lattice.values(node)):
+                for column, name in enumerate(lattice.grids[node.grid], start=1):
+                    row[column] = INACTIVE if name in inactive else row[column]
+        return np.array(rows, dtype=int).reshape(block.shape)
+
+    def without(self, block: np.ndarray, nodes: Set[Node]) -> np.ndarray:
+        """Keep one row of each node of a marked block, unless the node is among `nodes`."""
+        ends = [1 + len(axes) for axes in self.axes]
+        rows = enumerate(np.maximum(block, 0).tolist())
+        places = {(row[0], tuple(row[1 : ends[row[0]]])): place for place, row in rows}
+        return block[[place for node, place in places.items() if node not in nodes]]
 
     def node(self, row: Sequence[int]) -> Node:
         indices = row[1 : 1 + len(self.axes[row[0]])]
@@ -77,11 +95,6 @@ class Coordinates:
         if len(self.axes) == 1:
             return [(0, slice(None))]
         return [(g, np.flatnonzero(block[:, 0] == g)) for g in np.unique(block[:, 0]).tolist()]
-
-    def _marked(self, node: Node) -> Node:
-        inactive = self._lattice.inactive(node, self._lattice.values(node))
-        pairs = zip(self._lattice.grids[node.grid], node.indices, strict=True)
-        return Node(node.grid, tuple(INACTIVE if name in inactive else i for name, i in pairs))
 
 
 def _signature(axis: Axis) -> tuple[object, ...]:

@@ -49,11 +49,13 @@ def estimate(lattice: Lattice, trials: Sequence[Trial], nodes: Sequence[Node]) -
     tried, scale = points[many], surrogate.lengths[coordinates.owners]
     misses = scores[many] - warp.undo(surrogate.predict(tried))
 
-    def guess(some: Sequence[Node]) -> np.ndarray:
-        places = coordinates.points(coordinates.block(some))
+    def guess(some: np.ndarray) -> np.ndarray:
+        places = coordinates.points(some)
         weights = (cdist(places / scale, tried / scale) + 1e-9) ** -4
         return warp.undo(surrogate.predict(places)) + weights @ misses / (weights.sum(axis=1) + 1)
 
-    guesses = np.concatenate([guess(nodes[i : i + _CHUNK]) for i in range(0, len(nodes), _CHUNK)])
+    block = coordinates.block(nodes)
+    guesses = np.concatenate([guess(block[i : i + _CHUNK]) for i in range(0, len(nodes), _CHUNK)])
     known = {t.node: s for t, s in zip(scored, scores, strict=True) if lattice.covers_node(t)}
-    return np.array([known.get(node, other) for node, other in zip(nodes, guesses, strict=True)])
+    distinct = map(coordinates.node, block.tolist())
+    return np.array([known.get(node, other) for node, other in zip(distinct, guesses, strict=True)])

@@ -11,10 +11,8 @@ from skhpo.trial import Candidate, Trial
 class First(Strategy):
     """Propose `candidates` exactly as given, each once, and leave the rest to `strategy`."""
 
-    def __init__(self, candidates: Sequence[Candidate] | Candidate, strategy: Strategy) -> None:
+    def __init__(self, candidates: Sequence[Candidate], strategy: Strategy) -> None:
         super().__init__(strategy.lattice)
-        if isinstance(candidates, Candidate):
-            candidates = [candidates]
         self.visited = strategy.visited
         self._strategy = strategy
         self._left = {self.lattice.key(candidate): candidate for candidate in candidates}

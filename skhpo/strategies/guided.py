@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -30,7 +31,9 @@ _MOST_TO_TUNE = 120
 _RETUNE_GROWTH = 1.25
 _MOST_OPENING = 10
 _SHORT_OPENING = 4
-_THRIFT = 1.0  # the power of its cost by which a node's gain is divided
+_LEAST_TIES = 2  # fewer ties with the leader are no sign of a plateau
+_RIVAL_TURN = 4  # in a union, every so many trials go to a grid that does not lead
+_THRIFTY_TRIALS = 50  # after this many, a gain is divided only by the root of its cost
 _CHEAP_ENOUGH = 4  # a node gets no credit for being more than this many times cheaper than the best
 _PULL_TO_MIDDLE = 35  # it is divided by the number of trials
 _CURIOSITY = 1.3  # widens the surrogate's error bars, as a poor guess is dropped cheaply
@@ -64,6 +67,7 @@ class Guided(Strategy):
         self._pending: dict[Node, None] = {}
         self._asked: set[Node] = set()
         self._has_head_start = False
+        self._has_just_tied = False
         self._next_tuning = 0.0
         self._n_variables = max(map(len, self._coordinates.variables))
         most = _MOST_OPENING if cost is None and time_left is None else _SHORT_OPENING
@@ -71,16 +75,7 @@ class Guided(Strategy):
 
     def ask(self) -> Candidate | None:
         while len(self.visited) < self.lattice.size:
-            n_opening = _SHORT_OPENING + len(self.lattice.grids) - 1
-            is_opening = len(self.visited) < (
-                n_opening if self._has_head_start else self._n_opening
-            )
-            scores = self._evidence.scores()
-            if is_opening or len(scores) < 2 or not np.isfinite(scores).any():
-                ranked = self._spread_out()
-            else:
-                ranked = self._most_promising(scores)
-            nodes = map(self._coordinates.node, self._feasible_first(ranked).tolist())
+            nodes = map(self._coordinates.node, self._feasible_first(self._ranked()).tolist())
             if candidate := next(filter(None, map(self.take, nodes)), None):
                 self._asked.add(candidate.node)
                 return candidate
@@ -98,6 +93,8 @@ class Guided(Strategy):
         if self.lattice.covers_node(trial):
             self.visited.add(trial.node)
         self._pending.pop(trial.node, None)
+        standings = self._evidence.standings
+        self._has_just_tied = standings.n_ties >= _LEAST_TIES and standings.is_tie(trial)
         self._evidence.tell(trial)
         self._convergence.tell(trial)
         self._costs.tell(trial)
@@ -120,19 +117,39 @@ class Guided(Strategy):
 
         return Surrogate(self._coordinates)
 
-    def _spread_out(self) -> np.ndarray:
+    def _ranked(self) -> np.ndarray:
+        """Give a block of nodes to try, the best first."""
+        scores, n_visited = self._evidence.scores(), len(self.visited)
+        short = _SHORT_OPENING + len(self.lattice.grids) - 1
+        if n_visited < (short if self._has_head_start else self._n_opening):
+            return self._spread_out(to_the_ends=False)
+        if len(scores) < 2 or not np.isfinite(scores).any():
+            return self._spread_out(to_the_ends=n_visited >= 2 * self._n_opening)
+        if not self._has_just_tied:
+            return self._most_promising(scores)
+        # On a plateau the surrogate has no slope to follow. A narrow one may have a peak beside it.
+        self._has_just_tied, n_ties = False, self._evidence.standings.n_ties
+        if n_ties % 2 or 2 * n_ties > len(scores):
+            return self._spread_out(to_the_ends=True)
+        anchors = self._evidence.block[[np.nanargmax(scores)] * 8]
+        return self._admitted(self._moves.around(anchors, np.ones_like(self._surrogate.lengths)))
+
+    def _spread_out(self, to_the_ends: bool) -> np.ndarray:
         """Rank the centres first, then nodes far from the visited ones.
 
         The ends of a range are seldom good, and an early good leader makes racing cheap.
         """
-        margin = 1 / 8 if len(self.visited) < 2 * self._n_opening else 0
-        block = self._admitted(self._moves.anywhere(32, self._coarse_level(), margin))
+        drawn = self._moves.anywhere(32, self._coarse_level(), 0 if to_the_ends else 1 / 8)
+        if to_the_ends:
+            drawn = np.vstack([drawn, self._moves.to_ends(drawn)])
+        block, centres = self._admitted(drawn), self._coordinates.marked(self._moves.centres())
         known = np.vstack([self._evidence.block[-_MOST_TO_FIT:], self._pending_block()])
-        centres = self._moves.centres()
         if len(known):
             points = self._coordinates.points
             room = cdist(points(block), points(known)).min(axis=1)
-            block = block[np.argsort(-room * self._thrift(block, centres) ** 0.5)]
+            if not to_the_ends:
+                room = self._per_cost(room**2, block, centres)
+            block = block[np.argsort(-room)]
         return np.vstack([centres[np.argsort(self._costs.logs(centres), kind="stable")], block])
 
     def _most_promising(self, scores: np.ndarray) -> np.ndarray:
@@ -140,20 +157,42 @@ class Guided(Strategy):
         self._learn(warped)
         # Complete trials win ties: a raced-out one is never estimated above the leader.
         order = np.lexsort([self._evidence.doubts(), -warped])
-        ranks = np.minimum(self._rng.geometric(0.6, _NEAR), len(order)) - 1
-        near = self._moves.around(self._evidence.block[order[ranks]], self._surrogate.lengths)
-        block = self._admitted(np.vstack([near, self._moves.anywhere(_FAR, self._coarse_level())]))
+        grids = self._evidence.block[order, 0]
+        if (rival := self._rival(grids)) is not None:
+            order = order[grids == rival]
+        leaders = self._evidence.block[order]
 
         def worth(some: np.ndarray) -> np.ndarray:
-            thrift = self._thrift(some, self._evidence.block[order[:1]])
-            return self._gains(some, warped.max()) * self._chances(some, scores) * thrift
+            gains = self._gains(some, warped[order[0]]) * self._chances(some, scores)
+            return self._per_cost(gains, some, leaders[:1])
 
+        anchors = leaders[np.minimum(self._rng.geometric(0.6, _NEAR), len(leaders)) - 1]
+        near = self._moves.around(anchors, self._surrogate.lengths)
+        far = self._moves.anywhere(_FAR, self._coarse_level(), grid=rival)
+        block = self._admitted(np.vstack([near, far]))
         gains = worth(block)
         if len(block) and self.lattice.size > 10 * (_NEAR + _FAR):
             anchors = np.repeat(block[np.argsort(-gains)[:4]], _FAR // 4, axis=0)
             finer = self._admitted(self._moves.around(anchors, self._surrogate.lengths))
             block, gains = np.vstack([block, finer]), np.r_[gains, worth(finer)]
         return block[np.argsort(-gains, kind="stable")]
+
+    def _rival(self, grids: np.ndarray) -> int | None:
+        """Say which trailing grid's turn it is, given the grid of each trial from the best down.
+
+        A family whose first trials were poor may still hold the winner, so it gets to improve on
+        its own best, with a share of the turns that falls with its rank.
+        """
+        if len(self.lattice.grids) == 1 or len(self.visited) % _RIVAL_TURN:
+            return None
+        counts = Counter(node.grid for node in self.visited)
+        _, *trailing = dict.fromkeys(grids.tolist())
+        shares = [
+            (counts[grid] * math.sqrt(rank), grid)
+            for rank, grid in enumerate(trailing, start=1)
+            if counts[grid] < self.lattice.sizes[grid]
+        ]
+        return min(shares)[1] if shares else None
 
     def _learn(self, warped: np.ndarray) -> None:
         evidence, surrogate, doubts = self._evidence, self._surrogate, self._evidence.doubts()
@@ -198,31 +237,44 @@ class Guided(Strategy):
         weights = (cdist(points(block) / scale, tried / scale) + 1e-9) ** -6
         return (weights @ works / weights.sum(axis=1)) ** 2
 
-    def _thrift(self, block: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        """Give the factor by which each node's cost changes its worth, beside `usual` nodes."""
-        if not self._costs.are_known:
-            return np.ones(len(block))
-        excess = self._costs.logs(block) - self._costs.logs(usual).min()
-        return np.exp(-_THRIFT * np.maximum(excess, -math.log(_CHEAP_ENOUGH)))
+    def _per_cost(self, gains: np.ndarray, block: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """Divide each node's gain by a power of its cost, relative to the cheapest of `usual`.
+
+        The power fades with the trials and is gone halfway to convergence, so that a costly best
+        node is still found. Costs are modelled only for the nodes that could come first.
+        """
+        if not (self._costs.are_known and len(block)):
+            return gains
+        power = _THRIFTY_TRIALS / (_THRIFTY_TRIALS + len(self._evidence))
+        power *= max(1 - 2 * self._convergence.nearness(), 0)
+        bar, worths = self._costs.logs(usual).min(), gains * 1e-9
+        order = np.argsort(-gains)
+        for start in range(0, len(order), 16):
+            rows = order[start : start + 16]
+            if gains[rows[0]] * _CHEAP_ENOUGH**power <= worths.max():
+                break
+            ratios = np.exp(self._costs.logs(block[rows]) - bar)
+            worths[rows] = gains[rows] / np.maximum(ratios, 1 / _CHEAP_ENOUGH) ** power
+        return worths
 
     def _feasible_first(self, ranked: np.ndarray) -> np.ndarray:
         """Put the nodes that cannot run every fold in the time left last, the quickest first."""
         if self._time_left is None or not self._costs.in_seconds:
             return ranked
-        n_folds = max(len(self._evidence.standings.leader), 1)
-        seconds = n_folds * np.exp(self._costs.logs(ranked))
-        return ranked[np.argsort(np.maximum(seconds, self._time_left()), kind="stable")]
+        each = self._time_left() / max(len(self._evidence.standings.leader), 1)
+        new = self._coordinates.without(ranked, self.visited)
+        if (np.exp(self._costs.logs(new[:4])) <= each).all():
+            return new
+        return new[np.argsort(np.maximum(np.exp(self._costs.logs(new)), each), kind="stable")]
 
     def _admitted(self, block: np.ndarray) -> np.ndarray:
         """Add the reserve to `block`, and keep the nodes that are new."""
-        nodes = dict.fromkeys(map(self._coordinates.node, block.tolist()))
-        if self.lattice.is_conditional:  # the surrogate knows each node by one name only
-            nodes = {c.node: None for c in map(self.lattice.candidate, nodes) if c is not None}
+        block = self._coordinates.marked(block)
         self._reserve = [node for node in self._reserve if node not in self.visited]
         if self._reserve:
             picks = self._rng.permutation(len(self._reserve))[:_FAR]
-            nodes |= dict.fromkeys(self._reserve[pick] for pick in picks)
-        return self._coordinates.block([node for node in nodes if node not in self.visited])
+            block = np.vstack([block, self._coordinates.block([self._reserve[i] for i in picks])])
+        return self._coordinates.without(block, self.visited)
 
     def _refill(self) -> bool:
         """Find new nodes by walking the levels, for when random draws miss those that are left."""

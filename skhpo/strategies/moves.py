@@ -26,11 +26,12 @@ class Moves:
             block[grid, : 1 + len(axes)] = grid, *(axis.at(0.5) for axis in axes)
         return block
 
-    def anywhere(self, size: int, level: int, margin: float = 0) -> np.ndarray:
+    def anywhere(
+        self, size: int, level: int, margin: float = 0, grid: int | None = None
+    ) -> np.ndarray:
         """Draw from the nodes of `level` halvings that lie `margin` or more inside the ends."""
-        return self._drawn(
-            self._rng.integers(len(self._coordinates.axes), size=size), level, margin
-        )
+        grids = self._rng.integers(len(self._coordinates.axes), size=size)
+        return self._drawn(grids if grid is None else np.full(size, grid), level, margin)
 
     def _drawn(self, grids: np.ndarray, level: int, margin: float) -> np.ndarray:
         block = np.zeros((len(grids), self._coordinates.width), dtype=int)
@@ -44,6 +45,17 @@ class Moves:
                 if axis.n_ordered > (2 if margin else _SHORT_AXIS):
                     drawn = self._or_choice(axis, axis.at(spots[rows, column]), 0.25)
                 block[rows, column] = drawn
+        return block
+
+    def to_ends(self, block: np.ndarray) -> np.ndarray:
+        """Move each node's numbers to the nearer end: all of them, or all but a few."""
+        block = block.copy()
+        moves = self._rng.random(block.shape) < self._rng.choice([0.7, 1], (len(block), 1))
+        for grid, rows in self._coordinates.by_grid(block):
+            for column in self._coordinates.variables[grid]:
+                last, old = self._coordinates.axes[grid][column - 1].n_ordered - 1, block[rows, column]
+                end = np.where(old > last / 2, last, 0)
+                block[rows, column] = np.where(moves[rows, column] & (old <= last), end, old)
         return block
 
     def around(self, anchors: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -10,6 +10,9 @@ from skhpo.strategies.standings import Standings
 from skhpo.trial import Trial
 
 _FIRST_LOOK = 0.2  # the share of the folds at which dropping a candidate is easiest
+_RISK_PER_TIE = 0.02  # each tie makes a plateau more likely, and a coincidence less so
+_MOST_RISK = 0.3
+_LEAST_CAUTION = 0.5
 
 
 @dataclass(frozen=True)
@@ -18,22 +21,26 @@ class Race:
 
     order: tuple[int, ...]
     """Every fold, in the order in which to run them."""
-    best: float
-    """The leader's mean."""
+    leader: tuple[float, ...]
+    """The leader's score on each fold."""
     ease: tuple[float, ...]
     """How far above their mean good candidates score on each fold."""
     noise: float
     """The standard deviation of one fold's score, once its ease is taken out."""
     caution: float
     """The least number of standard errors by which a dropped candidate trails."""
+    folds_to_tie: float
+    """On how many folds a candidate has to score exactly as the leader to be taken for its twin."""
 
     def is_lost(self, scores: Mapping[int, float]) -> bool:
-        """Say whether to skip the rest. Never true unless the mean is below the leader's."""
+        """Say whether to skip the rest. Never true if it beats the leader on the same folds."""
         n_run, n_folds = len(scores), len(self.order)
-        mean = sum(scores.values()) / n_run
-        if not mean < self.best or math.isclose(mean, self.best, rel_tol=1e-12):
+        if all(score == self.leader[fold] for fold, score in scores.items()):
+            return n_run >= self.folds_to_tie
+        if not sum(score - self.leader[fold] for fold, score in scores.items()) < 0:
             return False
-        gap = self.best - mean + sum(self.ease[fold] for fold in scores) / n_run
+        mean = sum(score - self.ease[fold] for fold, score in scores.items()) / n_run
+        gap = sum(self.leader) / n_folds - mean
         error = self.noise * math.sqrt(1 / n_run - 1 / n_folds)
         # Before the first look little is known; after it, ever less is left to save.
         lateness = math.log(n_run / n_folds / _FIRST_LOOK)
@@ -60,14 +67,21 @@ class Racer:
             self._race = Race(
                 # If one fold always came first, the search would tune to that fold.
                 order=tuple((self._n_trials + step) % n_folds for step in range(n_folds)),
-                best=float(standings.leader.mean()),
+                leader=tuple(standings.leader.tolist()),
                 ease=tuple(standings.ease.tolist()),
                 noise=standings.noise(),
                 caution=_caution(self._n_trials, n_folds),
+                folds_to_tie=_folds_to_tie(standings),
             )
         return self._race
 
 
 def _caution(n_trials: int, n_folds: int) -> float:
     """Grow with the trials, as rivals get closer, and with the folds, as each is another chance."""
-    return max(0.25 * math.log(n_trials / 3 * max(n_folds * _FIRST_LOOK, 1)), 0)
+    return _LEAST_CAUTION + max(0.25 * math.log(n_trials / 3 * max(n_folds * _FIRST_LOOK, 1)), 0)
+
+
+def _folds_to_tie(standings: Standings) -> float:
+    """Give the folds after which a different model is unlikely to have tied by chance."""
+    risk = min(_RISK_PER_TIE * standings.n_ties, _MOST_RISK)
+    return math.log(risk) / math.log(standings.chance_of_tie()) if risk else math.inf

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from skhpo.space import Real
+from skhpo.space import Real, When
 from skhpo.strategies.estimate import estimate
 from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice
@@ -62,3 +62,11 @@ def test_estimates_follow_the_trials_beside_a_cliff(drive):
     beside = [Node(0, (abs(x - 1), y)) for x, y in (trial.node.indices for trial in trials)]
     measured = [trial.score for trial in trials]
     assert estimate(lattice, trials, beside) == pytest.approx(measured, abs=0.03)
+
+
+def test_an_inactive_variable_changes_no_estimate(drive):
+    lattice = Lattice({"on": [False, True], "x": When(range(9), on=True), "y": range(20)})
+    trials = drive(Guided(lattice, 0), lambda on, y, x=0: x + y, 15)
+    nodes = [Node(0, (0, x, y)) for y in range(20) for x in (0, 7)]
+    first, second = estimate(lattice, trials, nodes).reshape(-1, 2).T
+    assert first == pytest.approx(second)

@@ -1,3 +1,4 @@
+import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from skhpo.space import Real
 from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice
+from skhpo.trial import FoldResult, Trial
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -110,9 +112,91 @@ def test_a_good_claimed_trial_is_exploited_early(drive, make_trial):
     assert best(trials).score > -0.7
 
 
-@pytest.mark.parametrize("score", [1.0, math.nan])
-def test_it_gives_up_where_nothing_differs(score, drive):
-    assert 30 <= len(drive(Guided(Lattice(SQUARE), 0), lambda **_: score, 99, auto_stop=True)) < 50
+@pytest.mark.parametrize(("score", "least", "most"), [(1.0, 60, 80), (math.nan, 30, 50)])
+def test_it_gives_up_where_nothing_differs(score, least, most, drive):
+    trials = drive(Guided(Lattice(SQUARE), 0), lambda **_: score, 99, auto_stop=True)
+    assert least <= len(trials) < most
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_good_corner_is_found_beyond_a_plateau(seed, drive):
+    def score(a, b, c, **_):
+        return np.array([0.1, 0.12, 0.11, 0.1, 0.09]) + (0.5 if (a, b, c) == (0, 5, 0) else 0)
+
+    lattice = Lattice(dict.fromkeys("abc", range(6)) | {"idle": ["x", "y"]})
+    trials = drive(Guided(lattice, seed), score, racing=True, auto_stop=True)
+    assert best(trials).score > 0.5
+    assert sum(len(trial.folds) for trial in trials) < lattice.size * 5 / 8
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_a_ridge_of_ties_does_not_hide_the_peak_beside_it(seed, drive):
+    def score(x, y):
+        excess = x + abs(y - 0.3) - 0.2
+        return x if excess <= 0 else -excess / 0.8
+
+    assert best(drive(Guided(Lattice(SQUARE), seed), score, 50)).score > 0.1
+
+
+def test_it_does_not_converge_soon_after_a_large_gain(drive):
+    def run(lucky):
+        rng, calls = np.random.default_rng(0), itertools.count()
+        strategy = Guided(Lattice(dict.fromkeys("abcd", range(4))), 0)
+
+        def score(**_):
+            return rng.normal(size=5) + 9 * (next(calls) == lucky)
+
+        return drive(strategy, score, racing=True, auto_stop=True)
+
+    last = len(run(None)) - 1
+    assert len(run(last)) > last + 15
+
+
+def test_a_family_whose_centre_is_poor_can_still_win(drive):
+    def score(x=None, y=None, z=None, w=None):
+        return 0.1 - 2 * math.hypot(x - 0.9, y - 0.1) if z is None else -0.1 * abs(z - w)
+
+    lattice = Lattice([{"z": Real(0, 1), "w": Real(0, 1)}, SQUARE])
+    assert best(drive(Guided(lattice, 0), score, 60)).node.grid == 1
+
+
+def test_a_hopeless_family_gets_few_trials(drive):
+    lattice = Lattice([{"z": Real(0, 1), "w": Real(0, 1)}, SQUARE])
+    trials = drive(Guided(lattice, 0), lambda **p: bowl(**p) if "x" in p else -2 - p["z"], 60)
+    assert sum(trial.node.grid == 0 for trial in trials) <= 20
+
+
+def cost(params):
+    return 1000 ** params["size"]
+
+
+def test_a_cost_that_buys_nothing_is_saved(drive):
+    lattice = Lattice(SQUARE | {"size": Real(0, 1)})
+    blind, thrifty = (drive(Guided(lattice, 0, given), bowl, 30) for given in (None, cost))
+    assert sum(cost(t.params) for t in thrifty) < sum(cost(t.params) for t in blind) / 3
+    assert best(thrifty).score > -0.05
+
+
+def test_a_costly_optimum_is_still_found(drive):
+    strategy = Guided(Lattice(SQUARE | {"size": Real(0, 1)}), 0, cost)
+    trials = drive(strategy, lambda size, **p: bowl(**p) + size / 5, 200, auto_stop=True)
+    assert best(trials).score > 0.18
+
+
+def test_measured_time_steers_only_under_a_time_limit_and_keeps_to_it():
+    def run(seconds, **options):
+        strategy, sizes = Guided(Lattice({"size": Real(0, 1), "x": Real(0, 1)}), 0, **options), []
+        for number in range(25):
+            node, params = candidate = strategy.ask()
+            folds = {0: FoldResult(params["size"], fit_time=seconds(params))}
+            strategy.tell(Trial(number, node, params, "complete", folds))
+            sizes.append(params["size"])
+        return sizes, strategy.seconds(candidate)
+
+    assert run(cost) == run(lambda _: 1.0)
+    sizes, forecast = run(cost, time_left=lambda: 100.0)
+    assert 0.6 < max(sizes[8:]) < 0.75
+    assert forecast == pytest.approx(1000 ** sizes[-1], rel=0.2)
 
 
 def test_a_raced_search_spends_at_most_a_tenth_of_the_grids_fits(drive):

@@ -30,13 +30,13 @@ SCORE = st.sampled_from([0, 0.1, 0.2, 0.3, 1, -1e9, math.nan, -math.inf]) | st.f
 
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.lists(st.lists(SCORE, min_size=4, max_size=4), max_size=12))
-def test_a_dropped_candidates_mean_is_below_the_leaders(race_all, rows):
-    leader = -math.inf
+def test_a_dropped_candidate_did_not_beat_the_leader_on_their_shared_folds(race_all, rows):
+    leader = None
     for trial in race_all(rows):
         if trial.status == "raced_out":
-            assert trial.score < leader
-        elif trial.status == "complete":
-            leader = max(leader, trial.score)
+            assert trial.score_beside(leader) <= leader.score + 1e-9
+        elif trial.status == "complete" and (leader is None or trial.score > leader.score):
+            leader = trial
 
 
 @pytest.mark.parametrize("n_folds", [2, 5, 40])
@@ -70,3 +70,21 @@ def test_a_diverged_first_trial_does_not_spoil_later_races(race_all):
 def test_candidates_take_turns_on_the_first_fold(race_all):
     trials = race_all([[1, 1, 1], *[[0, 0, 0]] * 3])
     assert sorted(fold for trial in trials[1:] for fold in trial.folds) == [0, 1, 2]
+
+
+def test_a_poor_candidate_is_dropped_on_an_easy_fold_too(race_all):
+    leader = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+    trials = race_all([leader, *[leader - 0.15] * 10])
+    assert [len(trial.folds) for trial in trials[6:]] == [1] * 5
+
+
+def test_ties_cost_fewer_folds_the_more_there_are(race_all):
+    counts = [len(trial.folds) for trial in race_all([[0.5, 0.6, 0.4, 0.5, 0.7]] * 20)]
+    assert counts == sorted(counts, reverse=True)
+    assert (counts[1], counts[-1]) == (5, 1)
+
+
+def test_a_tie_on_one_row_of_leave_one_out_drops_nothing(race_all):
+    plateau = np.arange(40) % 4 > 0
+    better = plateau | (np.arange(40) % 8 == 0)
+    assert race_all([*[plateau] * 25, better])[-1].status == "complete"

@@ -10,8 +10,8 @@ from skhpo.strategies.evidence import Evidence
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import Trial
 
-_PATIENCE_PER_VARIABLE = 18
-_PATIENCE_LIMITS = 30, 90
+_PATIENCE_PER_VARIABLE = 20
+_PATIENCE_LIMITS = 30, 100
 _LEAST_ROUNDS = 3
 _SHARE_OF_GRID = 0.1
 _LEAST_GRID = 250  # smaller grids may spend as much as one of this size

@@ -53,7 +53,10 @@ class Moves:
         moves = self._rng.random(block.shape) < self._rng.choice([0.7, 1], (len(block), 1))
         for grid, rows in self._coordinates.by_grid(block):
             for column in self._coordinates.variables[grid]:
-                last, old = self._coordinates.axes[grid][column - 1].n_ordered - 1, block[rows, column]
+                last, old = (
+                    self._coordinates.axes[grid][column - 1].n_ordered - 1,
+                    block[rows, column],
+                )
                 end = np.where(old > last / 2, last, 0)
                 block[rows, column] = np.where(moves[rows, column] & (old <= last), end, old)
         return block

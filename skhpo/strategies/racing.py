@@ -25,8 +25,8 @@ class Race:
     """The leader's score on each fold."""
     ease: tuple[float, ...]
     """How far above their mean good candidates score on each fold."""
-    noise: float
-    """The standard deviation of one fold's score, once its ease is taken out."""
+    noise: tuple[float, ...]
+    """The standard deviation of each fold's score, once its ease is taken out."""
     caution: float
     """The least number of standard errors by which a dropped candidate trails."""
     folds_to_tie: float
@@ -41,7 +41,8 @@ class Race:
             return False
         mean = sum(score - self.ease[fold] for fold, score in scores.items()) / n_run
         gap = sum(self.leader) / n_folds - mean
-        error = self.noise * math.sqrt(1 / n_run - 1 / n_folds)
+        variance = sum(self.noise[fold] ** 2 for fold in scores) / n_run
+        error = math.sqrt(variance * (1 / n_run - 1 / n_folds))
         # Before the first look little is known; after it, ever less is left to save.
         lateness = math.log(n_run / n_folds / _FIRST_LOOK)
         return gap > (self.caution + max(-lateness, lateness / 2)) * error
@@ -69,7 +70,7 @@ class Racer:
                 order=tuple((self._n_trials + step) % n_folds for step in range(n_folds)),
                 leader=tuple(standings.leader.tolist()),
                 ease=tuple(standings.ease.tolist()),
-                noise=standings.noise(),
+                noise=tuple(standings.noise_by_fold().tolist()),
                 caution=_caution(self._n_trials, n_folds),
                 folds_to_tie=_folds_to_tie(standings),
             )
@@ -83,5 +84,7 @@ def _caution(n_trials: int, n_folds: int) -> float:
 
 def _folds_to_tie(standings: Standings) -> float:
     """Give the folds after which a different model is unlikely to have tied by chance."""
-    risk = min(_RISK_PER_TIE * standings.n_ties, _MOST_RISK)
-    return math.log(risk) / math.log(standings.chance_of_tie()) if risk else math.inf
+    if not (risk := min(_RISK_PER_TIE * standings.n_ties, _MOST_RISK)):
+        return math.inf
+    # Many folds are small ones, on which most models agree.
+    return max(math.log(risk) / math.log(standings.chance_of_tie()), len(standings.leader) // 3)

@@ -80,6 +80,16 @@ class Standings:
         squares = _PRIOR_WEIGHT * prior + freedom @ variances
         return math.sqrt(squares / (_PRIOR_WEIGHT + freedom.sum()))
 
+    def noise_by_fold(self) -> np.ndarray:
+        """Give `noise` for each fold, raised where the rivals' gaps vary more than elsewhere."""
+        noise = self.noise()
+        if not len(rows := self._rivals()):
+            return np.full(len(self.leader), noise)
+        gaps, likeness = rows - self.leader, self._likeness(rows)
+        squares = (gaps - np.nanmean(gaps, axis=1, keepdims=True)) ** 2
+        total = _PRIOR_WEIGHT * noise**2 + likeness @ np.nan_to_num(squares)
+        return np.maximum(np.sqrt(total / (_PRIOR_WEIGHT + likeness @ ~np.isnan(rows))), noise)
+
     def chance_of_tie(self) -> float:
         """Estimate how often a good candidate that differs from the leader ties on one fold."""
         ties, n_folds = _PRIOR_TIE_WEIGHT * _PRIOR_TIE ** (1 / len(self.leader)), _PRIOR_TIE_WEIGHT

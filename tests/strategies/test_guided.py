@@ -112,7 +112,7 @@ def test_a_good_claimed_trial_is_exploited_early(drive, make_trial):
     assert best(trials).score > -0.7
 
 
-@pytest.mark.parametrize(("score", "least", "most"), [(1.0, 60, 80), (math.nan, 30, 50)])
+@pytest.mark.parametrize(("score", "least", "most"), [(1.0, 60, 90), (math.nan, 30, 50)])
 def test_it_gives_up_where_nothing_differs(score, least, most, drive):
     trials = drive(Guided(Lattice(SQUARE), 0), lambda **_: score, 99, auto_stop=True)
     assert least <= len(trials) < most
@@ -220,4 +220,4 @@ def test_the_users_blas_threads_are_left_as_they_were(drive):
 
 def test_many_workers_get_several_rounds_before_it_converges(drive):
     trials = drive(Guided(Lattice(SQUARE), 0), lambda **_: 1.0, 300, width=50, auto_stop=True)
-    assert 140 < len(trials) < 160
+    assert 140 < len(trials) < 190

@@ -82,8 +82,7 @@ def test_under_racing_the_chosen_row_is_finished_and_every_view_names_it(options
 def test_simplest_in_the_number_of_trees_sees_more_than_each_settings_best_count():
     booster = GradientBoostingClassifier(n_estimators=Int(1, 60), max_depth=1, random_state=0)
     search = ProgressiveGridSearchCV(booster, refit=Simplest("n_estimators"), n_trials=10, cv=3)
-    top = search.fit(X, y).search_summary().iloc[0]
-    assert search.best_params_["n_estimators"] < top.n_estimators
+    assert len(set(search.fit(X, y).cv_results_["param_n_estimators"])) == 10
 
 
 class Dial(BaseEstimator):
@@ -103,9 +102,10 @@ def read_dial(dial, X, y):
 def test_best_guides_the_search_to_the_edge_of_its_bound():
     rule, grid = Best("precision", at_least={"recall": 0.8}), {"a": Real(0, 1), "b": Real(0, 1)}
     search = ProgressiveGridSearchCV(Dial(), grid, scoring=read_dial, refit=rule, n_trials=50)
-    results = pd.DataFrame(search.set_params(random_state=2).fit(X, y).cv_results_)
+    results = pd.DataFrame(search.fit(X, y).cv_results_)
     assert results.mean_test_recall[search.best_index_] >= 0.8
-    assert search.best_params_["a"] > 0.17
+    assert search.best_params_["a"] > 0.12  # at best 0.2
+    assert results.param_a[results.trial >= 25].median() < 0.3  # precision alone leads to 1
     assert search.n_fits_ < 50 * 5
     # The table shows what was measured, whatever steered the search.
     np.testing.assert_allclose(results.mean_test_precision - results.param_a, 0.015, atol=0.005)

@@ -1,10 +1,11 @@
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.ensemble import BaggingClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 
-from skhpo import ProgressiveGridSearchCV
+from skhpo import ProgressiveGridSearchCV, space
 
 X, y = load_iris(return_X_y=True)
 BOOSTERS = {
@@ -36,6 +37,14 @@ def test_a_boosters_alias_is_searched(library):
     grid = {BOOSTERS[library][2]: [0.01, 1] if library == "xgboost" else [1, 9]}
     search = ProgressiveGridSearchCV(booster(library), grid, cv=2, scoring="neg_log_loss")
     assert len(set(search.fit(X, y).cv_results_["mean_test_score"])) == 2
+
+
+@pytest.mark.parametrize("library", BOOSTERS)
+def test_a_booster_takes_inline_spaces(library):
+    model = booster(library).set_params(max_depth=space.Int(1, 2))
+    search = clone(ProgressiveGridSearchCV(model, cv=2)).fit(X, y)
+    assert search.cv_results_["params"] == [{"max_depth": 1}, {"max_depth": 2}]
+    assert clone(model).set_params(**search.best_params_).fit(X, y).score(X, y) > 0.6
 
 
 def test_an_alias_that_the_model_overrides_is_refused():

@@ -26,6 +26,7 @@ from skhpo._sklearn.internals import (
 )
 from skhpo._sklearn.keys import check_keys
 from skhpo._sklearn.prefixes import PrefixCache, Shortcut
+from skhpo._sklearn.quick_scores import QuickScores
 from skhpo._sklearn.subjects import output_checksum, problem_subject
 from skhpo.engine.job import Evaluator, Job
 from skhpo.engine.state import Observer
@@ -34,6 +35,7 @@ from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import FoldResult, Metric, Trial
 
 Split = tuple[np.ndarray, np.ndarray]
+Scores = tuple[dict[str, float], dict[str, str]]
 View = Callable[[np.ndarray, str], tuple[Any, Any, Any]]
 """For some rows and the name of their side, gives the estimator, `X` and `y` for a scorer."""
 
@@ -102,6 +104,7 @@ class CrossValidation(Evaluator):
         self.n_folds, self.metric = len(problem.splits), problem.metric
         self.has_several_metrics = scorers_by_name(problem.scorer) is not None
         check_keys(problem.estimator, lattice, self.configure)
+        self.quick_scores = QuickScores(problem.scorer)
         self._prefixes = PrefixCache({name for grid in lattice.grids for name in grid})
 
     def configure(self, params: Params) -> Any:
@@ -155,14 +158,19 @@ class CrossValidation(Evaluator):
         test: np.ndarray,
         fit_time: float,
         view: View | None = None,
+        quick: Callable[[str], Any] = lambda side: None,
     ) -> FoldResult:
-        """Score a fitted estimator, or what `view` gives in its place."""
+        """Score a fitted estimator, or what `view` gives in its place.
+
+        `quick` may give, for a side, what stands in for the scorer.
+        """
         problem, started = self.problem, time.perf_counter()
         view = view or (lambda rows, side: (estimator, *problem.take(estimator, rows, train)))
 
-        def scores(rows: np.ndarray, side: str) -> tuple[dict[str, float], dict[str, str]]:
+        def scores(rows: np.ndarray, side: str) -> Scores:
             params = problem.take_params(problem.score_params, rows)
-            return self._score(partial(view, rows, side), params)
+            score = partial(self._score_by, scorer) if (scorer := quick(side)) else self._score
+            return score(partial(view, rows, side), params)
 
         test_scores, errors = scores(test, "test")
         score_time = time.perf_counter() - started
@@ -225,9 +233,12 @@ class CrossValidation(Evaluator):
         name, task_id = "candidate-split-evaluation", job.number * self.n_folds + fold
         return self.hooks.task(estimator, X, y, rows, task_name=name, task_id=task_id)
 
-    def _score(self, view: Any, params: Params) -> tuple[dict[str, float], dict[str, str]]:
+    def _score(self, view: Any, params: Params) -> Scores:
+        return self._score_by(self.problem.scorer, view, params)
+
+    def _score_by(self, scorer: Any, view: Any, params: Params) -> Scores:
         """Give each metric's score, and the traceback of each that could not be computed."""
-        scorer, error_score = self.problem.scorer, self.problem.error_score
+        error_score = self.problem.error_score
         try:
             estimator, X, y = view()
             found = (

@@ -146,12 +146,12 @@ class FamilyCrossValidation(CrossValidation):
     ) -> None:
         """Report as many of `counts` as one fit can. A separate fit will show why it could not."""
         family = self._families.of(job.candidate.params)
-        picks = job.counts is not None and job.counts.keeps != "all"
+        may_round = job.counts is not None and job.counts.keeps != "all"
         fit, n_visited = SplitFit(self, job, fold), 0
 
         def visit(count: int, model: Any, grown: int = 0, is_new: bool = False) -> bool:
             nonlocal n_visited
-            result = fit.score(model, share=count / max(grown, count))
+            result = fit.score(model, count / max(grown, count), may_round)
             n_visited += 1
             if not report(count, replace(result, shared=n_visited > 1 and not is_new)):
                 return False
@@ -173,7 +173,7 @@ class FamilyCrossValidation(CrossValidation):
                     only_predicts=self._only_predicts,
                     check_time=partial(job.check_time, self) if job.deadline < math.inf else None,
                     earliest_stop=counted.earliest_stop if may_stop else math.inf,
-                    may_round=picks and len(counts) > 1,
+                    may_round=may_round,
                     store=self._store,
                     rows_key=lambda: fit.rows_key,
                     scored_key=fit.scored_key,

@@ -86,7 +86,7 @@ class SplitFit(ExitStack):
         self.has_drawn = global_draws() != draws
         return self
 
-    def score(self, model: Any, share: float = 1.0) -> FoldResult:
+    def score(self, model: Any, share: float = 1.0, may_round: bool = False) -> FoldResult:
         """Score a fitted model that accounts for `share` of the time spent on fitting so far."""
         paused = time.perf_counter()
         if not (self._skips_steps or self._has_scored):
@@ -99,6 +99,7 @@ class SplitFit(ExitStack):
             self._test,
             share * (paused - self._started),
             partial(self._view, model),
+            partial(self._quick_scorer, may_round),
         )
         self._started += time.perf_counter() - paused
         self._has_scored = True
@@ -146,6 +147,13 @@ class SplitFit(ExitStack):
                 partly = self._shortcut.transformed(side, partial(self._take, rows))
                 self._scored[side] = rows_for_model(self._shortcut.rest, *partly)
         return model, *self._scored[side]
+
+    def _quick_scorer(self, may_round: bool, side: str) -> Any:
+        problem = self._evaluator.problem
+        if not self._skips_steps or problem.score_params or problem.y is None:
+            return None
+        rows = self._fold, side, len(self._rows), len(self._test)
+        return partial(self._evaluator.quick_scores.score, rows, may_round)
 
     def _take(self, rows: np.ndarray) -> Rows:
         return self._evaluator.problem.take(self._estimator, rows, self._rows)

@@ -98,7 +98,7 @@ def _collapse(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) ->
     """Find the variables that need no fit of their own, if there are any."""
 
     def count_key(params: Params) -> str | None:
-        counted = evaluator.counted(params) if options.picks_count and not options.guide else None
+        counted = evaluator.counted(params) if options.picks_count else None
         return counted.key if counted else None
 
     collapse = Collapse(lattice, count_key, evaluator.ignored)

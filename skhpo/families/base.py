@@ -51,6 +51,7 @@ class Family:
         self.prefix = prefix
         self.exact = exact
         """Whether the model and its wrappers are the very types that shortcuts are proven on."""
+        self._names: dict[str, str | None] = {}
 
     @cached_property
     def given(self) -> dict[str, Any]:
@@ -66,8 +67,11 @@ class Family:
 
     def name(self, key: str) -> str | None:
         """Give the usual name of a key, or `None` if it belongs to another step."""
-        name = key.removeprefix(self.prefix)
-        return self._usual_name(name) if key.startswith(self.prefix) and "__" not in name else None
+        if key not in self._names:
+            name = key.removeprefix(self.prefix)
+            is_ours = key.startswith(self.prefix) and "__" not in name
+            self._names[key] = self._usual_name(name) if is_ours else None
+        return self._names[key]
 
     def key(self, name: str) -> str:
         """Give the key through which a search sets the parameter with this usual name."""

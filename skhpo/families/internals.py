@@ -45,8 +45,8 @@ def is_lightgbm_early_stopping(callback: object) -> bool:
 
 def adopt_lightgbm_fit(model: Any, fitted: Any) -> dict[str, Any]:
     """Give `model` what `fitted` learned of the rows, and give its parameters for a booster."""
-    others = {*model.get_params(), "_other_params", "_Booster"}
-    vars(model).update({name: v for name, v in vars(fitted).items() if name not in others})
+    learned = {name for name in vars(fitted) if "_" in (name[0], name[-1])}
+    vars(model).update({n: vars(fitted)[n] for n in learned - {"_other_params", "_Booster"}})
     return model._process_params(stage="fit")
 
 
@@ -63,6 +63,11 @@ def replace_xgboost_matrix(model: Any, replace: Callable[[Callable[[], Any]], An
         return replace(lambda: model._create_dmatrix(**arguments))
 
     model._create_dmatrix = create
+
+
+def trust_xgboost_columns(booster: Any) -> None:
+    """Stop a booster from comparing the names of its columns anew in every round."""
+    booster._assign_dmatrix_features = lambda data: None
 
 
 def bagged_parts(model: Any) -> list[tuple[str, Any]]:

@@ -15,7 +15,7 @@ from sklearn.base import clone
 from skhpo.families.growth import Growth, altered
 from skhpo.families.internals import adopt_lightgbm_fit, with_booster
 
-_MOST_BINS_OF_A_FOLD = 4
+_MOST_BINS_OF_A_FOLD, _USUAL_FOLDS = 12, 5
 
 
 @dataclass
@@ -61,20 +61,33 @@ def _find_bins(growth: Growth, count_name: str, leaf_size: int, known: list[_Bin
     for bins in known:
         if bins.least <= leaf_size <= bins.most:
             return bins
-    # One round through the usual interface checks and encodes the rows as a separate fit would.
-    datasets = []
-    fitted = clone(growth.model).set_params(**{count_name: 1})
-    callbacks = [lambda env: datasets.append(env.model.train_set)]
-    fitted.fit(growth.X, growth.y, **growth.fit_params, callbacks=callbacks)
-    (dataset,) = datasets
+    if known and _is_taken_as_it_is(growth.X):
+        first, fitted = known[0].dataset, known[0].fitted
+        options = growth.fit_params | {"label": first.get_label(), "weight": first.get_weight()}
+        options.pop("sample_weight", None)
+        params = adopt_lightgbm_fit(growth.model, fitted)
+        dataset = lightgbm.Dataset(growth.X, params=params, **options).construct()
+    else:
+        # One round through the usual interface checks and encodes the rows as a separate fit does.
+        datasets = []
+        fitted = clone(growth.model).set_params(**{count_name: 1})
+        callbacks = [lambda env: datasets.append(env.model.train_set)]
+        fitted.fit(growth.X, growth.y, **growth.fit_params, callbacks=callbacks)
+        (dataset,) = datasets
     is_used = [dataset.feature_num_bin(column) > 0 for column in range(dataset.num_feature())]
     for bins in known:
         if bins.is_used == is_used:
             bins.least, bins.most = min(bins.least, leaf_size), max(bins.most, leaf_size)
             return bins
     known[:] = _Bins(dataset, fitted, is_used, leaf_size, leaf_size), *known
-    del known[_MOST_BINS_OF_A_FOLD:]
+    room = growth.store.limit / _USUAL_FOLDS // growth.n_bytes_binned()
+    del known[int(np.clip(room, 1, _MOST_BINS_OF_A_FOLD)) :]
     return known[0]
+
+
+def _is_taken_as_it_is(X: Any) -> bool:
+    """Say whether the scikit-learn interface would pass `X` on unchanged."""
+    return hasattr(X, "iloc") or (type(X) is np.ndarray and X.dtype.kind == "f")
 
 
 class _RunningSums:
@@ -110,8 +123,7 @@ class _RunningSums:
         key = self._growth.scored_key(X)
         n_summed, total = self._sums.get(key, (0, 0))
         if (n_trees := self._booster.current_iteration()) > n_summed:
-            # Only a dataframe reaches the booster as it is.
-            if hasattr(X, "iloc") or (type(X) is np.ndarray and X.dtype.kind == "f"):
+            if _is_taken_as_it_is(X):
                 threads = self._params["num_threads"]
                 more = self._booster.predict(X, n_summed, raw_score=True, num_threads=threads)
             else:

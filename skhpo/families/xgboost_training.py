@@ -10,7 +10,7 @@ import xgboost
 from sklearn.base import clone
 
 from skhpo.families.growth import Growth
-from skhpo.families.internals import replace_xgboost_matrix, with_booster
+from skhpo.families.internals import replace_xgboost_matrix, trust_xgboost_columns, with_booster
 
 # These change the trees, but not the bins.
 _AFTER_BINNING = {
@@ -64,6 +64,7 @@ def grow(growth: Growth) -> None:
         rounds, predictions = growth.rounds(), _Predictions(growth)
 
         def after_round(booster: xgboost.Booster) -> bool:
+            trust_xgboost_columns(booster)
             count = next(rounds)
             return count is not None and not growth.visit(count, predictions.model_of(booster))
 

@@ -130,7 +130,9 @@ class LightGBM(Library):
             LightGBMPruningCallback(trial, metric, valid_name="valid", report_interval=10),
             lambda env: curve.check(),
         ]
-        found = lightgbm.cv(self.native | params, rows, MOST_TREES, self.splits, callbacks=callbacks)
+        found = lightgbm.cv(
+            self.native | params, rows, MOST_TREES, self.splits, callbacks=callbacks
+        )
         return found[f"valid {metric}-mean"]
 
 
@@ -178,7 +180,9 @@ class XGBoost(Library):
 
     def train(self, params, rows, n_trees, curve):
         callbacks = [_XGBoostCheck(curve)]
-        return xgboost.train(self.native | params, rows, n_trees, callbacks=callbacks).inplace_predict
+        return xgboost.train(
+            self.native | params, rows, n_trees, callbacks=callbacks
+        ).inplace_predict
 
     def whole(self):
         return xgboost.DMatrix(self.X, self.y, nthread=1)

@@ -63,8 +63,8 @@ def _find_bins(growth: Growth, count_name: str, leaf_size: int, known: list[_Bin
             return bins
     if known and _is_taken_as_it_is(growth.X):
         first, fitted = known[0].dataset, known[0].fitted
-        options = growth.fit_params | {"label": first.get_label(), "weight": first.get_weight()}
-        options.pop("sample_weight", None)
+        options = {name: v for name, v in growth.fit_params.items() if name != "sample_weight"}
+        options.update(label=first.get_label(), weight=first.get_weight())
         params = adopt_lightgbm_fit(growth.model, fitted)
         dataset = lightgbm.Dataset(growth.X, params=params, **options).construct()
     else:

@@ -82,8 +82,8 @@ class Collapse:
         for number, grid in enumerate(self.outer.grids):
             if key := self.keys.get(number):
                 grid = grid | {key: make_axis(key, [grid[key].ends[1]], 1)}
-            if conditions := copy.copy(self.outer.conditions[number]):
-                conditions._grid = grid
+            own = self.outer.conditions[number]
+            conditions = own.on(grid) if own else None
             inner.grids.append(grid)
             inner.conditions.append(conditions)
             size = conditions.count() if conditions else math.prod(map(len, grid.values()))

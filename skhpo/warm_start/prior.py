@@ -16,7 +16,7 @@ MOST_ANCHORS = 12
 
 _FADING = 2.5  # times the width: the halvings of the prior's share with each of its trials
 _NARROWEST, _WIDEST = 0.03, 0.5
-_OPENINGS_WIDTH = 0.2
+_OPENINGS_WIDTH = 0.4  # they come from unrelated data, so their share halves with each trial
 _DRAWS = 40
 
 
@@ -128,7 +128,8 @@ def with_openings(openings: Sequence[Node], strategy: Strategy, seed: int) -> St
     """Put a family's built-in openings before `strategy`. A warm start goes before the result."""
     if not openings:
         return strategy
-    return Prior(Belief(openings, _OPENINGS_WIDTH, len(openings)), strategy, seed)
+    n_families = len({node.grid for node in openings})
+    return Prior(Belief(openings, _OPENINGS_WIDTH, n_families + 1), strategy, seed)
 
 
 def _doubt(winner: Trial, loser: Trial) -> float:

@@ -27,7 +27,8 @@ class QuickScores:
 
     def score(self, rows: Hashable, may_round: bool, model: Any, X: Any, y: Any) -> Any:
         """Score `model` on the `rows` that are `X` and `y`."""
-        name, key = self._name, (rows, type(model))
+        name = self._name
+        key: Hashable = rows, type(model).__name__
         if type(self._scorer) is PassthroughScorer:
             name = "accuracy" if is_classifier(model) else "r2"
         if name == "roc_auc" and not may_round:

@@ -18,7 +18,8 @@ _LEADERS = 3
 _FIRST_LOOK = 0.1  # the share of the leader's steps before which no trial is dropped
 _PATIENCE, _PATIENCE_IF_NOISY = 1.45, 2.4  # times the best count
 _MOST_WITHOUT_A_SCORE = 4
-_HORIZON = 1.5  # times the count so far
+_HORIZON = 2  # times the count so far
+_LEAST_TO_JUDGE = 50  # a score from fewer trees would teach the strategy little
 
 
 class Pruner(Protocol):
@@ -62,11 +63,13 @@ class Trend:
         is_smooth = rise == sorted(set(rise)) and fall == sorted(set(fall), reverse=True)
         if self.overfits and now >= peak * (_PATIENCE if is_smooth else _PATIENCE_IF_NOISY):
             return True
+        if self.rivals is None or now < _LEAST_TO_JUDGE:
+            return False
         # Gains shrink as trees are added, so the latest rate is a hopeful guess.
         then = max((count for count in counts if count <= now * 2 / 3), default=counts[0])
         rate = (scores[peak] - max(scores[c] for c in counts if c <= then)) / (now - then)
         hope = scores[peak] + rate * min(_HORIZON * now, self.most - now)
-        return self.rivals is not None and self.rivals.is_lost({self.fold: hope})
+        return self.rivals.is_lost({self.fold: hope})
 
 
 @dataclass(frozen=True)

@@ -64,10 +64,12 @@ class FoldResult:
     """Whether it was read from a history instead of being run."""
     shared: bool = False
     """Whether it came from a fit that another result already accounts for."""
+    was_screened: bool = False
+    """Whether a fit on a sample of the rows came before this one."""
     outputs: float | None = None
     """A checksum of some predictions, by which a resume sees a change that the score hides."""
     cut: bool = False
-    """Whether the fit was given up between steps, so that its score is partial."""
+    """Whether the fit was given up, between steps or on a sample, so that its score is partial."""
     progress: Mapping[int, float] = field(default_factory=dict)
     """The best score so far, after each step at which the fit could have been given up."""
     curves: Mapping[str, Sequence[float]] = field(default_factory=dict)

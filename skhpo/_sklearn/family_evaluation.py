@@ -7,6 +7,7 @@ import statistics
 import time
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem, only_predicts
+from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem, Split, only_predicts
 from skhpo._sklearn.holdout import WATCHED_SHARE, RowLayout
 from skhpo._sklearn.preprocessing import model_in
 from skhpo._sklearn.split_fit import SplitFit
@@ -25,10 +26,11 @@ from skhpo.families.growth import Growth, NoSubModelsError, Store
 from skhpo.families.internals import has_valid_params
 from skhpo.strategies.collapsed import is_count
 from skhpo.strategies.lattice import Lattice, Params
-from skhpo.trial import FoldResult, Trial
+from skhpo.trial import FoldResult, Node, Trial
 
 _MOST_BYTES_SHARED = 256e6
 _MILLISECONDS_TO_SCORE = 4
+_LEAST_ROWS_TO_SCREEN, _SAMPLE_RATIO, _LEAST_ROWS_TO_SCORE = 40_000, 8, 10_000
 _USUAL_TRAVEL = 10  # the learning rate times the number of trees at which a fit is stopped
 
 
@@ -43,6 +45,17 @@ class FamilyCrossValidation(CrossValidation):
         self._only_predicts = only_predicts(problem.scorer)
         # Whichever step they are meant for, by their own names.
         self._fit_params = {k.rpartition("__")[2]: v for k, v in problem.fit_params.items()}
+        firsts = (Node(number, (0,) * len(grid)) for number, grid in enumerate(lattice.grids))
+        is_known = all(self.cost(lattice.params(node)) for node in firsts)
+        if is_known and self._n_rows >= _LEAST_ROWS_TO_SCREEN and not self.has_several_metrics:
+            self.n_sample_rows = len(problem.splits[0][0]) // _SAMPLE_RATIO
+
+    def prepare(self, estimator: Any, job: Job, fold: int) -> Split:
+        return self._sample if job.on_sample else self.problem.splits[fold]
+
+    def task(self, estimator: Any, X: Any, y: Any, job: Job, fold: int, rows: np.ndarray) -> Any:
+        # Each task has one place in the report, and that belongs to the fit on all rows.
+        return nullcontext() if job.on_sample else super().task(estimator, X, y, job, fold, rows)
 
     def counted(self, params: Params) -> Counted | None:
         family = self._families.of(params)
@@ -184,7 +197,7 @@ class FamilyCrossValidation(CrossValidation):
 
     def _boost(self, job: Job, fold: int, stops_early: bool) -> FoldResult:
         """Fit a booster that is stopped by held-out rows, or by the time."""
-        problem, (train, test) = self.problem, self.problem.splits[fold]
+        problem, (train, test) = self.problem, self.prepare(None, job, fold)
         family = self._families.of(job.candidate.params)
         assert isinstance(family, Booster)
         rows, held, n_rounds = train, train[:0], None
@@ -218,6 +231,16 @@ class FamilyCrossValidation(CrossValidation):
             inferred = family.inferred(fit.model) if stops_early else {}
             curves = {name: [value] for name, value in inferred.items()}
             return replace(fit.score(fit.model), epochs=n_rounds, curves=curves)
+
+    @cached_property
+    def _sample(self) -> Split:
+        """Some rows of the first split, in their order."""
+        (train, test), rng = self.problem.splits[0], np.random.default_rng(0)
+        n_scored = max(len(test) // _SAMPLE_RATIO, _LEAST_ROWS_TO_SCORE)
+        return (
+            train[np.sort(rng.permutation(len(train))[: self.n_sample_rows])],
+            test[np.sort(rng.permutation(len(test))[:n_scored])],
+        )
 
     @cached_property
     def _layout(self) -> RowLayout:

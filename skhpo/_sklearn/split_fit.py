@@ -39,15 +39,13 @@ class SplitFit(ExitStack):
         job: Job,
         fold: int,
         rows: np.ndarray | None = None,
-        test: np.ndarray | None = None,
     ) -> None:
-        """`rows` and `test` are those to fit and to score, if not all that the split has."""
+        """`rows` are those to fit, if some of the training rows are held out."""
         super().__init__()
         self._evaluator, self._job, self._fold = evaluator, job, fold
-        self._train, all_test = evaluator.problem.splits[fold]
-        self._rows = self._train if rows is None else rows
-        self._test = all_test if test is None else test
         self._estimator = evaluator.configure(job.candidate.params)
+        self._train, self._test = evaluator.prepare(self._estimator, job, fold)
+        self._rows = self._train if rows is None else rows
         self.model = model_in(self._estimator)
         self._is_bare = self.model is self._estimator
         self._wrappers = with_model(self._estimator, Placeholder(self.model))

@@ -12,6 +12,7 @@ from skhpo.engine.job import Counts, Evaluator, Folds, of_count
 from skhpo.engine.state import SearchState
 from skhpo.strategies.collapsed import is_count
 from skhpo.strategies.lattice import Lattice
+from skhpo.strategies.pacing import Pace
 from skhpo.trial import Candidate, FoldResult, Node
 
 
@@ -40,11 +41,13 @@ class Group:
     def fitted(self) -> Member:
         return max(self.members, key=lambda member: member.sub_model)
 
-    def recall(self, state: SearchState) -> tuple[Folds, Counts | None]:
+    def recall(self, state: SearchState, pace: Pace | None) -> tuple[Folds, Counts | None]:
         """Give the folds that need no fit, and the sub-models to score on the others."""
         known: dict[int, Folds] = {}
         for member in self.members:
-            stored = state.recall(member.candidate)
+            stored = {
+                f: r for f, r in state.recall(member.candidate).items() if _stands(r, pace, f)
+            }
             if self.keeps == "best" and any(
                 tuple(result.picked_from) == self.picked_from for result in stored.values()
             ):
@@ -137,3 +140,10 @@ def _alike(lattice: Lattice, evaluator: Evaluator, candidate: Candidate) -> Iter
         other = lattice.candidate(Node(node.grid, indices))
         if other and other.params.keys() == candidate.params.keys() and free_keys(other) == free:
             yield other
+
+
+def _stands(stored: FoldResult, pace: Pace | None, fold: int) -> bool:
+    """A fit that was given up stands in for a new one only if that would be given up too."""
+    return not stored.cut or bool(
+        pace and stored.progress and pace.on(fold).is_lost(stored.progress)
+    )

@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 from skhpo.history.subject import Subject
@@ -44,6 +45,8 @@ class Evaluator(ABC):
     """Set when scores must be `GridSearchCV`'s even for steps that use NumPy's global seed."""
     reports_progress: bool = False
     """Whether a fit follows `Job.pace`, and so can be given up between steps."""
+    n_sample_rows: int = 0
+    """The rows that a fit gets under `Job.on_sample`; 0 if candidates are not to be screened."""
     overlap: int = 1
     """How many jobs to overlap in this process when `n_jobs` asks for no workers."""
     costly_start: bool = False
@@ -129,6 +132,8 @@ class Job:
     needs_score: bool = False
     """Whether to end at a fold that cannot be scored."""
     counts: Counts | None = None
+    on_sample: bool = False
+    """Whether to fit and score on a sample of the fold's rows."""
 
     def run(
         self, evaluator: Evaluator, on_fold: Callable[[Folds], None] = lambda done: None
@@ -173,6 +178,24 @@ class Job:
         return sorted(sorted(means, key=lambda count: -means[count])[:n_kept])
 
     def _fit(self, evaluator: Evaluator, fold: int, done: Folds) -> FoldResult:
+        if done or self.pace is None or not evaluator.n_sample_rows:
+            return self._fit_rows(evaluator, fold, done)
+        counts = self.counts and replace(self.counts, rivals=None)
+        sample = replace(self, on_sample=True, counts=counts)._fit_rows(evaluator, 0, {})
+        scored = {n: r for n, r in (sample.sub_models or {0: sample}).items() if not r.failed}
+        progress = {}
+        if scored:  # a sample may lack a class, which says nothing about the candidate
+            count, best = max(scored.items(), key=lambda item: item[1].score)
+            progress = {evaluator.n_sample_rows: best.score}
+            if self.pace.on(fold).is_lost(progress):
+                estimate = best.score + self.pace.gains[fold]
+                cut = replace(best, score=estimate, cut=True, progress=progress, shared=False)
+                return FoldResult(0, sub_models={count: cut}) if count else cut
+        whole = self._fit_rows(evaluator, fold, done)
+        mark = partial(replace, was_screened=True, progress=progress)
+        return mark(whole, sub_models={n: mark(r) for n, r in whole.sub_models.items()})
+
+    def _fit_rows(self, evaluator: Evaluator, fold: int, done: Folds) -> FoldResult:
         if self.counts is None:
             return evaluator.evaluate(self, fold)
         return self._fit_counts(self.counts, evaluator, fold, done)

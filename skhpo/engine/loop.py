@@ -12,8 +12,7 @@ from skhpo.engine.pool import Pool
 from skhpo.engine.schedule import Schedule
 from skhpo.engine.scorer_check import ScorerCheck
 from skhpo.engine.state import SearchState
-from skhpo.strategies.pacing import Pace
-from skhpo.trial import Candidate, FoldResult, Trial
+from skhpo.trial import Candidate, Trial
 
 _FIRST_SHARE = 1 / 3  # of a timeout, for a first trial that can make do with fewer trees
 
@@ -71,7 +70,7 @@ class Loop:
         """Run the folds that a raced-out trial lacks."""
         asked = Member(trial.number, Candidate(trial.node, trial.params))
         done = {fold: result for fold, result in trial.folds.items() if not result.cut}
-        stored = self._state.recall(asked.candidate)
+        stored, _ = Group([asked]).recall(self._state, None)
         running = _Running(asked, Group([asked]), stored, in_full=True, revises=trial, done=done)
         self._running[trial.number] = running
         self._deal(running)
@@ -105,7 +104,8 @@ class Loop:
             return False
         in_full = any(candidate is given for given in state.first)
         group = gather(state, self._evaluator, asked := Member(number, candidate), in_full)
-        running = self._running[number] = _Running(asked, group, *group.recall(state), in_full)
+        known = group.recall(state, None if in_full else state.pace())
+        running = self._running[number] = _Running(asked, group, *known, in_full)
         self._deal(running)
         return True
 
@@ -126,12 +126,14 @@ class Loop:
             racing=bool(state.racing) and not (is_first or running.in_full),
             trials_left=trials_left / len(running.group.members) if keeps_all else trials_left,
         )
+        if self._evaluator.n_sample_rows and pace and not running.done:
+            dealt = dealt[:1]  # the others wait for its screening
         job = Job(
             number,
             running.group.fitted.candidate,
             (),
             earlier=dict(running.done),
-            stored={f: r for f, r in running.stored.items() if _stands(r, pace, f)},
+            stored=running.stored,
             race=race,
             deadline=math.inf if is_first else state.deadline,
             pace=pace,
@@ -202,10 +204,3 @@ class Loop:
             for (number, candidate, _), folds in group.split(running.done):
                 node = asked if group.was_picked else None
                 self._check.tell(state.tell(number, candidate, folds, node))
-
-
-def _stands(stored: FoldResult, pace: Pace | None, fold: int) -> bool:
-    """A fit that was given up stands in for a new one only if that would be given up too."""
-    return not stored.cut or bool(
-        pace and stored.progress and pace.on(fold).is_lost(stored.progress)
-    )

@@ -20,6 +20,7 @@ from skhpo.engine.state import Observer, SearchState
 from skhpo.stop import targets
 from skhpo.strategies.first import First
 from skhpo.strategies.lattice import Lattice
+from skhpo.strategies.pacing import set_pace, set_screen
 from skhpo.strategies.rows import Rows
 from skhpo.trial import Metric, Trial
 
@@ -85,7 +86,9 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
         racing = False
     evaluator.is_drop_in = visits_all
     proposals = plan_proposals(evaluator, lattice, options, visits_all, bool(racing))
-    may_cut = evaluator.reports_progress and evaluator.n_folds == 1
+    paces = set_pace if evaluator.reports_progress and evaluator.n_folds == 1 else None
+    if evaluator.n_sample_rows and not visits_all:
+        paces = set_screen
     state = SearchState(
         proposals.strategy,
         budget,
@@ -93,7 +96,7 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
         racing=racing,
         metric=evaluator.metric,
         visits_all=visits_all,
-        paces=bool(racing) and may_cut,
+        paces=paces,
         options=options,
         proposals=proposals,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -13,7 +13,7 @@ from skhpo.engine.pool import on_driver
 from skhpo.engine.proposals import Proposals
 from skhpo.engine.ranking import standing
 from skhpo.strategies.base import Strategy
-from skhpo.strategies.pacing import Bars, Pace, Pruner, set_pace
+from skhpo.strategies.pacing import Bars, Pace, Pruner
 from skhpo.strategies.racing import Race, Racer
 from skhpo.trial import Candidate, FoldResult, Metric, Node, Status, Trial
 from skhpo.warm_start.review import WarmStartReport
@@ -59,7 +59,7 @@ class SearchState:
         racing: bool | Literal["auto"] = False,
         metric: Metric = Metric(),  # noqa: B008
         visits_all: bool = False,
-        paces: bool = False,
+        paces: Callable[[Sequence[Trial], int], Pace] | None = None,
         options: SearchOptions | None = None,
         proposals: Proposals | None = None,
     ) -> None:
@@ -130,7 +130,7 @@ class SearchState:
         return Bars({0: self.leader.score}) if self.n_folds == 1 and self.leader else self.race()
 
     def pace(self) -> Pace | None:
-        return set_pace(self.trials, self.n_folds) if self.paces else None
+        return self.paces(self.trials, self.n_folds) if self.paces and self.gives_up else None
 
     def recall(self, candidate: Candidate) -> dict[int, FoldResult]:
         found = (item for observer in self.observers for item in observer.recall(candidate).items())
@@ -143,8 +143,9 @@ class SearchState:
 
     def count(self, results: Iterable[FoldResult]) -> None:
         for result in results:
-            self.n_reused += result.reused and not result.shared
-            self.n_fits += not (result.reused or result.shared)
+            n_fits = 0 if result.shared else 1 + result.was_screened
+            self.n_reused += n_fits * result.reused
+            self.n_fits += n_fits * (not result.reused)
 
     def show(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
         for observer in self.observers:

@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from skhpo.trial import Trial
+from skhpo.trial import FoldResult, Trial
 
 _LEADERS = 3
 _FIRST_LOOK = 0.1  # the share of the leader's steps before which no trial is dropped
@@ -77,6 +77,8 @@ class Pace:
     """For each fold, the score to have reached after each checked step."""
 
     bars: Mapping[int, Mapping[int, float]]
+    gains: Mapping[int, float] = field(default_factory=dict)
+    """For each fold, how much better the leader did there than on the sample of rows."""
 
     def on(self, fold: int) -> Pruner:
         return Bars(self.bars.get(fold, {}))
@@ -86,18 +88,35 @@ class Pace:
 
 
 def set_pace(trials: Sequence[Trial], n_folds: int) -> Pace:
-    return Pace({fold: _bars(trials, fold) for fold in range(n_folds)})
+    """Set bars for the steps of a fit, such as its epochs."""
+    return Pace({fold: _bars(_watched(trials, [fold])) for fold in range(n_folds)})
 
 
-def _bars(trials: Sequence[Trial], fold: int) -> dict[int, float]:
-    watched = [t for t in trials if fold in t.folds and t.folds[fold].progress]
-    complete = (trial for trial in watched if trial.status == "complete")
-    leaders = [t.folds[fold] for t in sorted(complete, key=lambda t: -t.score)[:_LEADERS]]
+def set_screen(trials: Sequence[Trial], n_folds: int) -> Pace:
+    """Set the bar for a fit on the sample of rows, which is the same whichever fold follows."""
+    watched = _watched(trials, range(n_folds))
+    if not (bars := _bars(watched)):
+        return Pace({})
+    leader, result = watched[0]
+    gains = {fold: score - max(result.progress.values()) for fold, score in leader.scores.items()}
+    return Pace(dict.fromkeys(range(n_folds), bars), gains)
+
+
+def _watched(trials: Sequence[Trial], folds: Sequence[int]) -> list[tuple[Trial, FoldResult]]:
+    """Give the results that show their progress, the best complete trials' first."""
+    found = [(t, t.folds[f]) for t in trials for f in folds if f in t.folds and t.folds[f].progress]
+    return sorted(
+        found, key=lambda pair: -pair[0].score if pair[0].status == "complete" else math.inf
+    )
+
+
+def _bars(watched: list[tuple[Trial, FoldResult]]) -> dict[int, float]:
+    leaders = [result for trial, result in watched[:_LEADERS] if trial.status == "complete"]
     if len(leaders) < 2:
         return {}
-    curves, bars = [trial.folds[fold].progress for trial in watched], {}
+    curves, bars = [result.progress for _, result in watched], {}
     for step in leaders[0].progress:
-        if step >= _FIRST_LOOK * (leaders[0].epochs or 0):
+        if step >= _FIRST_LOOK * (leaders[0].epochs or 0) or leaders[0].was_screened:
             median = statistics.median(curve[step] for curve in curves if step in curve)
             slowest = min(leader.progress.get(step, leader.score) for leader in leaders)
             bars[step] = min(median, slowest, leaders[0].score)

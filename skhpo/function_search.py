@@ -22,6 +22,7 @@ from skhpo.engine.initial import Initial, with_initial
 from skhpo.engine.job import Evaluator, Job
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome, outcome_of
+from skhpo.engine.pool import on_driver
 from skhpo.engine.run import run, start
 from skhpo.engine.state import SearchState
 from skhpo.history.history import History
@@ -170,6 +171,7 @@ class ProgressiveGridSearch(SelfPickling):
         """Yield parameters until the search is over. Nothing is evaluated."""
         return iter(self.ask, None)
 
+    @on_driver()
     def predict(self, points: Params | Iterable[Params] | pd.DataFrame) -> np.ndarray:
         """Estimate the function at the nodes nearest to `points`, from the trials so far.
 

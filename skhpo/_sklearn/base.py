@@ -46,6 +46,7 @@ from skhpo.choose import Best, Rule
 from skhpo.engine.notes import ends_reached
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome, outcome_of
+from skhpo.engine.pool import on_driver
 from skhpo.engine.run import run
 from skhpo.engine.state import Observer, SearchState
 from skhpo.history.history import History
@@ -209,6 +210,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         """Give what else the summary should say of ``outcome.winner``."""
         return ()
 
+    @on_driver()
     def _prepare(
         self, X: Any, y: Any, params: dict[str, Any]
     ) -> tuple[CrossValidation, Lattice, SearchOptions]:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from skhpo.engine.options import SearchOptions
+from skhpo.engine.pool import on_driver
 from skhpo.space import Space
 from skhpo.strategies.axis import same
 from skhpo.strategies.lattice import Lattice, Params
+from skhpo.trial import Candidate
 
 Initial = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
+@on_driver()
 def with_initial(
     options: SearchOptions, lattice: Lattice, initial: Initial, own: Mapping[str, Any]
 ) -> SearchOptions:
@@ -34,6 +38,28 @@ def with_initial(
     except ValueError as error:
         raise ValueError(f"Invalid initial settings. {error}") from None
     return replace(options, first=first)
+
+
+def leaving_unset(
+    options: SearchOptions,
+    lattice: Lattice,
+    own: Mapping[str, Any],
+    unset: set[str],
+    opens_at_own: bool,
+) -> SearchOptions:
+    """Keep the `unset` keys out of the first trials, so that the model picks their values.
+
+    No range holds such a value. With `opens_at_own`, the own settings come first all the same.
+    """
+
+    def without(candidate: Candidate) -> Candidate:
+        kept = {k: v for k, v in candidate.params.items() if v is not None or k not in unset}
+        return Candidate(candidate.node, kept)
+
+    if opens_at_own and not options.first:
+        with contextlib.suppress(ValueError):  # the constraint may rule them out
+            return replace(options, own=without(lattice.candidate_for({}, own)))
+    return replace(options, first=[without(candidate) for candidate in options.first])
 
 
 def as_settings(initial: Initial) -> list[Params]:

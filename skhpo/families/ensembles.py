@@ -33,7 +33,7 @@ class Bagging(Family):
             goal = min(n for n in growth.counts if n >= count and self._may_end(growth, n))
             while grown < count:
                 size, started = int(min(step, goal - grown)), time.perf_counter()
-                batch = clone(model).set_params(n_estimators=size, random_state=generator)
+                batch = altered(model, n_estimators=size, random_state=generator)
                 batch.fit(growth.X, growth.y, **growth.fit_params)
                 parts = {name: [*parts.get(name, ()), *new] for name, new in bagged_parts(batch)}
                 grown += size

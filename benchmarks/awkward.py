@@ -1,8 +1,10 @@
 """How often the default search ends far below the best of an awkward grid.
 
-    python -m benchmarks.awkward [HALF [SEEDS]]
+    python -m benchmarks.awkward [HALF [SEEDS [live]]]
 
 The grids alternate between the halves, and each runs on up to four data sets of its half.
+A replay knows only the scores. With "live" the real models are fitted, so their own settings,
+their built-in openings and their costs steer the search too.
 """
 
 import sys
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import (
@@ -20,10 +23,9 @@ from sklearn.linear_model import (
     SGDClassifier,
     SGDRegressor,
 )
-from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, ParameterGrid, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, StratifiedKFold
 from sklearn.neighbors import (
     KNeighborsClassifier,
-    KNeighborsRegressor,
     RadiusNeighborsClassifier,
 )
 from sklearn.svm import SVC, SVR, LinearSVC, NuSVC
@@ -33,6 +35,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import lookup
 from benchmarks.datasets import REGRESSION, load_split
 from benchmarks.tables import CACHE, HALVES, Table
+from skhpo import ProgressiveGridSearchCV
 
 
 class Case(NamedTuple):
@@ -55,7 +58,7 @@ SVM, SVM_R = SVC(max_iter=5000), SVR(max_iter=5000)
 SGD, SGD_R = SGDClassifier(max_iter=30, random_state=0), SGDRegressor(max_iter=30, random_state=0)
 LOGISTIC = LogisticRegression(max_iter=30, random_state=0)
 BOOSTING = GradientBoostingRegressor(n_estimators=8, max_features=0.3, random_state=0)
-KNN, KNN_R = KNeighborsClassifier(), KNeighborsRegressor()
+KNN = KNeighborsClassifier()
 DEPTHS, WEIGHTS, BALANCE = [2, 4, 8, None], ["uniform", "distance"], [None, "balanced"]
 KERNELS = ["linear", "poly", "rbf", "sigmoid"]
 MAE = "neg_mean_absolute_error"
@@ -104,42 +107,41 @@ CASES = [
     Case("leave-one-out", Ridge(), {"alpha": steps(1, 2000, 20), "fit_intercept": [True, False]}, MAE),
 ]
 # fmt: on
-_LARGE_GAIN = 2  # standard errors
 _SOON = 5  # trials
 
 
-def load_tables(half):
+def problems(half):
     for number in range(half == "reported", len(CASES), 2):
-        case = CASES[number]
-        is_regression = case.model.__sklearn_tags__().estimator_type == "regressor"
+        is_regression = is_regressor(CASES[number].model)
         names = [name for name in HALVES[half] if (name in REGRESSION) == is_regression]
-        for name in np.roll(names, -(number // 2))[:4].tolist():
-            file = CACHE / f"awkward-{number}-{name}.npy"
-            if not file.exists():
-                np.save(file, _compute(case, name))
-            scores = np.load(file)
-            grid = dict(sorted(case.grid.items()))
-            yield Table(case.kind, f"{number} {name}", grid, scores, np.zeros_like(scores))
+        yield from ((number, name) for name in np.roll(names, -(number // 2))[:4].tolist())
 
 
-def _compute(case, data_set):
-    X, _, y, _ = load_split(data_set, 300)
+def load_table(number, data_set):
+    case, file = CASES[number], CACHE / f"awkward-{number}-{data_set}.npy"
+    grid = dict(sorted(case.grid.items()))  # as GridSearchCV orders its rows
+    if not file.exists():
+        CACHE.mkdir(exist_ok=True)
+        search = fit(GridSearchCV, case, data_set)
+        folds = [search.cv_results_[f"split{k}_test_score"] for k in range(search.n_splits_)]
+        np.save(file, np.column_stack(folds).reshape(*map(len, grid.values()), -1))
+    scores = np.load(file)
+    return Table(case.kind, f"{number} {data_set}", grid, scores, np.zeros_like(scores))
+
+
+def fit(kind, case, data_set, **options):
+    X, _, y, _ = load_split(data_set, 600 if case.kind == "skewed classes" else 300)
     cv = (KFold if data_set in REGRESSION else StratifiedKFold)(
         2 if case.kind == "2 folds" else 5, shuffle=True, random_state=0
     )
     if case.kind == "skewed classes":
-        X, _, y, _ = load_split(data_set, 600)
         y = (y == 1).astype(int)
         kept = np.r_[np.flatnonzero(y == 0)[:270], np.flatnonzero(y)[:30]]
         X, y = X[kept], y[kept]
     if case.kind == "leave-one-out":
         X, y, cv = X[:40], y[:40], LeaveOneOut()
-    search = GridSearchCV(case.model, case.grid, scoring=case.scoring, cv=cv, refit=False)
-    with warnings.catch_warnings(action="ignore"):
-        results = search.fit(X, y).cv_results_
-    assert results["params"] == list(ParameterGrid(case.grid))
-    scores = np.column_stack([results[f"split{k}_test_score"] for k in range(search.n_splits_)])
-    return scores.reshape(*(len(case.grid[name]) for name in sorted(case.grid)), -1)
+    search = kind(case.model, case.grid, scoring=case.scoring, cv=cv, refit=False, **options)
+    return search.fit(X, y)
 
 
 def standard_error(table):
@@ -148,29 +150,35 @@ def standard_error(table):
     return rows[np.nanargmax(rows.mean(axis=1))].std(ddof=1) / np.sqrt(table.n_folds)
 
 
-def runs(table, n_seeds):
-    error = standard_error(table)
-    for seed in range(n_seeds):
-        with warnings.catch_warnings(action="ignore"):
-            search = lookup.progressive(lookup.Meter(table), seed)
-        trials = pd.DataFrame(search.cv_results_).sort_values("trial")
-        bests = trials["mean_test_score"].where(trials["status"] == "complete").cummax().ffill()
-        has_just_gained = (bests.diff().tail(_SOON) > _LARGE_GAIN * error + 1e-9).any()
-        yield {
-            "kind": table.family,
-            "far below the best": table.regret(search.best_params_) / 100 > 2 * error + 1e-9,
-            "converged after a large gain": has_just_gained and search.stop_reason_ == "converged",
-            "share of grid": search.n_fits_ / table.scores.size,
-        }
+def run(number, data_set, seed, live):
+    table = load_table(number, data_set)
+    if live:
+        search = fit(ProgressiveGridSearchCV, CASES[number], data_set, random_state=seed)
+    else:
+        search = lookup.progressive(lookup.Meter(table), seed)
+    margin = 2 * standard_error(table) + 1e-9
+    trials = pd.DataFrame(search.cv_results_).sort_values("trial")
+    bests = trials["mean_test_score"].where(trials["status"] == "complete").cummax().ffill()
+    has_just_gained = (bests.diff().tail(_SOON) > margin).any()
+    return {
+        "kind": table.family,
+        "far below the best": np.nanmax(table.scores.mean(axis=-1)) - search.best_score_ > margin,
+        "converged after a large gain": has_just_gained and search.stop_reason_ == "converged",
+        "share of grid": search.n_fits_ / table.scores.size,
+    }
 
 
-def main(half="reported", n_seeds=10):
-    found = pd.DataFrame(run for table in load_tables(half) for run in runs(table, int(n_seeds)))
+def main(half="reported", n_seeds=10, mode="replay"):
+    found = pd.DataFrame(
+        run(*problem, seed, mode == "live")
+        for problem in problems(half)
+        for seed in range(int(n_seeds))
+    )
     groups = pd.concat([found, found.assign(kind="all")]).groupby("kind", sort=False)
     shown = groups.sum().assign(runs=groups.size(), **{"share of grid": groups.mean().iloc[:, -1]})
     print(shown.round(3).to_string())
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1):
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         main(*sys.argv[1:])

@@ -1,6 +1,6 @@
 """Regret against fits and time for the default search and its peers, replayed on the tables.
 
-    python -m benchmarks.replay [HALF [SEEDS]]
+    python -m benchmarks.replay [HALF [SEEDS [FAMILY ...]]]
 
 The peers' runs are kept in benchmarks/.cache/; skhpo's are kept until its strategies change.
 """
@@ -152,9 +152,9 @@ def _pool(by_family, family):
     return np.concatenate([v for k, v in by_family.items() if family in (k, "all")], axis=1)
 
 
-def main(half="reported", n_seeds=10):
+def main(half="reported", n_seeds=10, *families):
     n_seeds = int(n_seeds)
-    tables = {f: [load_table(f, name) for name in data_sets(f, half)] for f in GRIDS}
+    tables = {f: [load_table(f, name) for name in data_sets(f, half)] for f in families or GRIDS}
     tables = {family: own for family, own in tables.items() if own}
     runs = {
         label: {

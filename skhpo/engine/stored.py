@@ -100,13 +100,13 @@ def choose_carried(stored: StoredTrials, state: SearchState, is_new_space: bool)
     complete = [record for record in by_node.values() if len(record.uncut) == state.n_folds]
     if not complete:
         return []
-    # As in any race, a trial may lack folds only if it trails the leader on those that it has.
+    # As in any race, a trial may lack folds only if it does not lead on those that it has.
     leader = complete[0].folds
     chosen = complete + [
         record
         for record in by_node.values()
         if state.racing and record.raced_out and len(record.uncut) < state.n_folds
-        if sum(result.score - leader[fold].score for fold, result in record.uncut.items()) < 0
+        if sum(result.score - leader[fold].score for fold, result in record.uncut.items()) <= 0
     ]
     n_trials = state.budget.n_trials
     if is_new_space and n_trials and len(chosen) > _MOST_OF_THE_BUDGET * n_trials:

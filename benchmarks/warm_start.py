@@ -1,6 +1,7 @@
 """Fits that a warm start saves, replayed on the tables through a real history file.
 
-    python -m benchmarks.warm_start [HALF [SEEDS]]
+    python -m benchmarks.warm_start [HALF [SEEDS]]        whole searches, on four kinds of history
+    python -m benchmarks.warm_start first [FAMILY ...]    the first trials, from other data sets
 
 The target's experiment is never in the history. Fits on its earlier rows are real, and are kept
 in benchmarks/.cache/.
@@ -26,8 +27,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import tables
 from benchmarks.lookup import Meter, pruned_tpe
-from benchmarks.tables import CACHE, GRIDS, HALVES, N_FOLDS, data_sets, load_table
-from skhpo import History
+from benchmarks.tables import CACHE, GRIDS, HALVES, N_FOLDS, Table, data_sets
+from skhpo import History, ProgressiveGridSearchCV
 from skhpo._sklearn.evaluation import Problem
 from skhpo._sklearn.subjects import problem_subject
 from skhpo.engine.job import Evaluator
@@ -44,6 +45,13 @@ MOST_TEST_ROWS = 3000
 N_ENQUEUED = 5
 PAST_SEED = 1000
 PEER = "Optuna, best enqueued"
+KERAS_GRID = {
+    "model__dropout": [0.0, 0.3],
+    "model__layers": [1, 2],
+    "model__units": [8, 32, 128],
+    "optimizer__learning_rate": [3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1],
+}
+KERAS_DATA_SETS = ("banana", "contraceptive", "german", "phoneme", "segment", "vehicle")
 SCENARIOS = {
     "20% more rows": (True, PEER),
     "resampled": (True, PEER),
@@ -52,13 +60,30 @@ SCENARIOS = {
 }
 
 
+@cache
+def load_table(family, data_set):
+    """Give a replay table. Those for Keras have a smaller grid here, to cover more data sets."""
+    if family != "mlp":
+        return tables.load_table(family, data_set)
+    if not (file := CACHE / f"keras-{data_set}.npy").exists():
+        X, _, y, _ = rows_of(family, data_set)
+        model = tables.make_estimator(family, data_set).set_params(epochs=20, batch_size=128)
+        splits = tables.make_splits(data_set, X, y)
+        options = {"cv": splits, "refit": False, "stop": None, "racing": False, "n_jobs": 1}
+        results = ProgressiveGridSearchCV(model, KERAS_GRID, **options).fit(X, y).cv_results_
+        scores = np.column_stack([results[f"split{fold}_test_score"] for fold in range(N_FOLDS)])
+        np.save(file, scores.reshape(*map(len, KERAS_GRID.values()), N_FOLDS))
+    scores = np.load(file)
+    return Table(family, data_set, KERAS_GRID, scores, np.zeros_like(scores))
+
+
 class Replay(Evaluator):
     """Shows the history the real problem, and takes the scores from `score(params, fold)`."""
 
     n_folds = N_FOLDS
 
     def __init__(self, family, data_set, X, y, score):
-        self.grid, self._score = GRIDS[family], score
+        self.grid, self._score = KERAS_GRID if family == "mlp" else GRIDS[family], score
         model, splits = tables.make_estimator(family, data_set), tables.make_splits(data_set, X, y)
         self.problem = Problem(model, X, y, splits, {}, check_scoring(model), {})
 
@@ -116,8 +141,8 @@ def record_past(table, scenario, seed, path):
     """Fill the history at `path` with default searches."""
     family, name = table.family, table.data_set
     if scenario == "other data sets":
-        for other in (n for half in HALVES for n in data_sets(family, half) if n != name):
-            History(path).merge(past_on_table(family, other, seed, path.parent))
+        shutil.copy(past_on_all(family, seed, path.parent), path)
+        History(path).forget(experiment_ids[family, name, seed])
         return
     replay = Replay(family, name, *earlier_rows(table, scenario), None)
     if scenario == "misleading":
@@ -140,11 +165,20 @@ def record_past(table, scenario, seed, path):
     joblib.dump(known, file)
 
 
+experiment_ids = {}
+
+
 @cache
-def past_on_table(family, data_set, seed, folder):
-    path = folder / f"{family}-{data_set}-{seed}.joblib"
-    search(on_table(Meter(load_table(family, data_set))), PAST_SEED + seed, path)
+def past_on_all(family, seed, folder):
+    path = folder / f"{family}-{seed}.joblib"
+    for name in KERAS_DATA_SETS if family == "mlp" else all_data_sets(family):
+        search(on_table(Meter(load_table(family, name))), PAST_SEED + seed, path)
+        experiment_ids[family, name, seed] = History(path).experiments().id.iloc[-1]
     return path
+
+
+def all_data_sets(family):
+    return [name for half in HALVES for name in data_sets(family, half)]
 
 
 def optuna_enqueued(meter, seed, path, n_fits):
@@ -222,6 +256,47 @@ def measure(half, n_seeds, folder):
                 print(f"seed {seed}: {family} on {name}", file=sys.stderr)
 
 
+def first_trials(family, seed, name, past):
+    """Yield the regret of each method at shares of the fits of a cold search's first 10 trials."""
+    table, ten = load_table(family, name), None
+    record_past(table, "other data sets", seed, past)
+    for method in (False, "learned", "nearest", PEER):
+        meter = Meter(table)
+        if method == PEER:
+            optuna_enqueued(meter, seed, past, SHARES[-1] * ten)
+        else:
+            budget = Budget(10) if ten is None else until(meter, SHARES[-1] * ten)
+            history = shutil.copy(past, past.with_name("copy.joblib")) if method else None
+            options = SearchOptions(budget, seed, history=history, warm_start=method)
+            run_search(on_table(meter), Lattice(table.grid), options)
+        ten, regret = ten or len(meter.fits), meter.run().regret
+        fits = np.clip((SHARES * ten).astype(int), N_FOLDS, len(regret))
+        yield {"family": family, "method": method or "cold", "fits": ten, "curve": regret[fits - 1]}
+
+
+def until(meter, n_fits):
+    return Budget(stop=lambda _: len(meter.fits) >= n_fits)
+
+
+def report_first_trials(*families):
+    with tempfile.TemporaryDirectory() as folder:
+        runs = pd.DataFrame(
+            row
+            for family in families or (*FAMILIES, "mlp")
+            for name in (KERAS_DATA_SETS if family == "mlp" else data_sets(family, "reported"))
+            for seed in range(5)
+            for row in first_trials(family, seed, name, Path(folder) / "past.joblib")
+        )
+    for family, own in [*runs.groupby("family", sort=False), ("all", runs)]:
+        curves = {m: np.mean(g.curve.tolist(), axis=0) for m, g in own.groupby("method")}
+        cold = curves["cold"][SHARES == 1][0]
+        print(f"{family}: 10 cold trials take {own.fits.mean():.0f} fits")
+        for method, curve in curves.items():
+            share = next(iter(SHARES[curve <= cold]), np.nan)
+            half, whole = curve[np.isin(SHARES, [0.5, 1])]
+            print(f"  {method}: share {share:.2f}, regret {half:.2f} at half, {whole:.2f} at all")
+
+
 def summarise(runs):
     """Add the share of the cold search's fits after which the mean regret is down to its own."""
     rows = {}
@@ -273,4 +348,7 @@ def main(half="reported", n_seeds=3):
 if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        main(*sys.argv[1:])
+        if sys.argv[1:2] == ["first"]:
+            report_first_trials(*sys.argv[2:])
+        else:
+            main(*sys.argv[1:])

@@ -232,6 +232,8 @@ class Family:
     def _holding_own(self, name: str, values: Values) -> Values:
         """Widen a range to the model's own value, or else list that value beside it."""
         own: Any = self.own.get(name)
+        if own is None and name not in self.given:
+            return values  # CatBoost picks a value if none is set, but cannot clone a None
         entries = list(values) if isinstance(values, list) else [values]
         if any(type(entry) is type(own) and entry == own for entry in entries):
             return values

@@ -141,7 +141,7 @@ class CatBoost(Booster):
 
     def _space(self, data: TrainingData) -> dict[str, Values]:
         space: dict[str, Values] = {
-            "learning_rate": log_range(0.01, 0.3),
+            "learning_rate": log_range(0.005, 0.3),
             "depth": Int(3, 8 if data.n_rows < 50_000 else 10),
             "l2_leaf_reg": log_range(0.3, 30),
             "random_strength": log_range(0.1, 10),

@@ -9,11 +9,13 @@ from sklearn.base import clone, is_regressor
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import make_classification, make_regression
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier, XGBRegressor, XGBRFRegressor
 
+from skhpo import ProgressiveGridSearchCV
 from skhpo.families import default_space, family_of
 from skhpo.space import Int, Real
 from skhpo.strategies.lattice import Lattice
@@ -105,9 +107,24 @@ def predictions(model, params, X, y):
 def test_own_settings_are_in_the_space_and_predict_as_the_untuned_model(model):
     X, y = data_for(model)
     lattice = Lattice(default_space(model, X, y))
-    own = lattice.own_candidate(family_of(model).own_settings(lattice.grids[0]))
-    assert own.params.keys() == lattice.grids[0].keys()
-    assert np.array_equal(predictions(model, own.params, X, y), predictions(model, {}, X, y))
+    own = family_of(model).own_settings(grid := lattice.grids[0])
+    assert own.keys() == grid.keys()
+    picked_by_catboost = {k for k in own if "CatBoost" in label(model) and own[k] is None}
+    assert {key for key in own if own[key] not in grid[key]} == picked_by_catboost
+    assert np.array_equal(predictions(model, own, X, y), predictions(model, {}, X, y))
+
+
+@pytest.mark.parametrize("initial", [None, [{"regressor__depth": 3}]])
+def test_catboost_opens_with_the_learning_rate_that_it_picks_itself(initial, tmp_path):
+    X, y = make_regression(60, 4, random_state=0)
+    model = TransformedTargetRegressor(CatBoostRegressor(iterations=20, border_count=8, **CAT))
+    options = {"n_trials": 2, "cv": 2, "initial": initial, "history": tmp_path / "runs.joblib"}
+    search = ProgressiveGridSearchCV(model, error_score="raise", **options).fit(X, y)
+    first = search.cv_results_["trial"].argmin()
+    expected = cross_val_score(clone(model).set_params(**(initial or [{}])[0]), X, y, cv=2)
+    assert search.cv_results_["mean_test_score"][first] == pytest.approx(expected.mean())
+    assert "regressor__learning_rate" not in search.cv_results_["params"][first]
+    assert clone(search).fit(X, y).n_fits_ == 0
 
 
 @pytest.mark.parametrize("model", MODELS, ids=label)

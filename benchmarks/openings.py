@@ -30,16 +30,16 @@ from xgboost import XGBClassifier, XGBRegressor
 from benchmarks.tables import CACHE
 from skhpo.families import default_space, family_of
 from skhpo.families.data import TrainingData
-from skhpo.families.openings import SMALL_DATA, context, nearest
+from skhpo.families.openings import MOST_OPENINGS, SMALL_DATA, context, nearest
 from skhpo.strategies.axis import is_number
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import Node
 
 OUTPUT = Path(__file__).parents[1] / "skhpo/families/openings.json"
-N_OPENINGS = 5
 MOST_TEST_ROWS = 2000
 UNLIKE = 0.35  # the weight of a data set of another task, and again of another size
 COST_POWER = 0.3
+SLOW_RATE = 0.08
 MOST_REGRET = 0.5
 LEAST_GAP = 0.03  # settings whose regrets differ by less on average only repeat each other
 
@@ -193,13 +193,24 @@ class Learner:
             self.evaluate(next(d for d in draws if d not in known and self.cost(d) <= most_cost))
         sizes = ("small", "large")
         contexts = [f"{size} {task}" for task in ("classification", "regression") for size in sizes]
-        orders = {name: self.portfolio(name, LEAST_GAP) for name in contexts}
+        orders = {name: self.order(name) for name in contexts}
         used = list(dict.fromkeys(place for order in orders.values() for place in order))
         return {
             "requires": REQUIRES.get(self.name, {}),
-            "settings": [self.tried[place][0] for place in used],
+            "names": list(self.grid),
+            "settings": [[self.tried[place][0][name] for name in self.grid] for place in used],
             "orders": {name: [used.index(i) for i in order] for name, order in orders.items()},
         }
+
+    def order(self, wanted):
+        """Give the portfolio, and then one for spaces that leave every switch off."""
+        switched = [i for i, (s, _) in enumerate(self.tried) if any(v is True for v in s.values())]
+        parts = [self.portfolio(wanted, LEAST_GAP, left_out) for left_out in ([], switched)]
+        if self.family.overfits and "large" in wanted:
+            # A search grows a booster until it stops gaining, which takes long at a low rate.
+            for part in parts:
+                part.sort(key=lambda i: (self.tried[i][0]["learning_rate"] or 0) < SLOW_RATE)
+        return list(dict.fromkeys(itertools.chain(*parts)))
 
     def draw(self, parent):
         """Give random settings in the family's units, near `parent` if it has any."""
@@ -228,7 +239,7 @@ class Learner:
         self.tried.append([opening, found])
         self.file.write_text(json.dumps(self.tried))
 
-    def portfolio(self, wanted=None, least_gap=0.0):
+    def portfolio(self, wanted=None, least_gap=0.0, left_out=()):
         """Starting from the untuned model, add the settings that cut most regret for their cost."""
         table = np.array([found for _, found in self.tried])  # settings, data sets, metrics
         # The small constant keeps a loss near 0 from dwarfing the other data sets.
@@ -239,13 +250,13 @@ class Learner:
             np.array([max(self.cost(opening), cheap) for opening, _ in self.tried]) ** COST_POWER
         )
         chosen, left = [], regrets[0]
-        for _ in range(min(N_OPENINGS, 1 + len(self.grid), len(table) - 1)):
+        for _ in range(min(MOST_OPENINGS, 1 + len(self.grid), len(table) - 1)):
             # The small second term prefers settings that are seldom bad.
             gains = (np.maximum(left - regrets, 0) + 0.1 * (MOST_REGRET - regrets)).mean(
                 axis=2
             ) @ weights
             gaps = np.abs(regrets[:, None] - regrets[chosen]).mean(axis=3) @ weights / weights.sum()
-            gains[(gaps < least_gap).any(axis=1)] = gains[[0, *chosen]] = -np.inf
+            gains[(gaps < least_gap).any(axis=1)] = gains[[0, *chosen, *left_out]] = -np.inf
             if gains.max() == -np.inf:
                 break
             chosen.append(int(np.argmax(gains / prices)))
@@ -264,7 +275,7 @@ def save(portfolios):
     entries = []
     for name, found in sorted(portfolios.items()):
         settings = ",\n  ".join(map(json.dumps, found["settings"]))
-        head = json.dumps({key: found[key] for key in ("requires", "orders")})[:-1]
+        head = json.dumps({key: found[key] for key in ("requires", "orders", "names")})[:-1]
         entries.append(f'"{name}": {head}, "settings": [\n  {settings}]}}')
     OUTPUT.write_text("{\n" + ",\n".join(entries) + "\n}\n")
 

@@ -24,12 +24,43 @@ from skhpo.strategies.lattice import Grid, Lattice
 from skhpo.trial import Node
 
 SMALL_DATA = 1200
+MOST_OPENINGS = 5
+
+_MANY_ROWS = 10_000
+# These are not learned. The learning sets are small, and far more rows call for larger trees.
+_FOR_MANY_ROWS: dict[str, list[Settings]] = {
+    "LightGBM": [
+        {"learning_rate": 0.3, "num_leaves": 255, "min_child_samples": 50, "reg_lambda": 1.0},
+        {"learning_rate": 0.15, "num_leaves": 700, "colsample_bytree": 0.8, "reg_lambda": 1.0},
+    ],
+    "HistGradientBoosting": [
+        {
+            "learning_rate": 0.3,
+            "max_leaf_nodes": 255,
+            "min_samples_leaf": 50,
+            "l2_regularization": 1.0,
+        },
+        {
+            "learning_rate": 0.15,
+            "max_leaf_nodes": 700,
+            "max_features": 0.8,
+            "l2_regularization": 1.0,
+        },
+    ],
+    "XGBoost": [
+        {"learning_rate": 0.3, "max_depth": 9, "min_child_weight": 5.0},
+        {"learning_rate": 0.15, "max_depth": 12},
+    ],
+    "CatBoost": [{"learning_rate": 0.3, "depth": 8, "l2_leaf_reg": 3.0}],
+}
 
 
 class Portfolio(TypedDict):
     requires: Settings
     """The choices, such as the kernel, under which the settings were learned."""
-    settings: list[Settings]
+    names: list[str]
+    settings: list[list[Any]]
+    """Each holds a value for every name."""
     orders: Mapping[str, list[int]]
 
 
@@ -46,8 +77,7 @@ def opening_nodes(
             # A user's steps are fitted on the side only for a default space, which needs that.
             is_measured = is_default_space or not family.prefix
             data = TrainingData(estimator, X, y if is_measured else None)
-            order = portfolio["orders"][context(family.model, data.n_rows)]
-            chosen = (portfolio["settings"][place] for place in order)
+            chosen = _in_order(portfolio, family, grid, data.n_rows)
             by_grid.append([Node(number, nearest(s, family, grid, data)) for s in chosen])
     in_turns = itertools.chain.from_iterable(itertools.zip_longest(*by_grid))
     return list(dict.fromkeys(filter(None, in_turns)))
@@ -78,6 +108,25 @@ def nearest(opening: Settings, family: Family, grid: Grid, data: TrainingData) -
     return tuple(indices)
 
 
+def _in_order(portfolio: Portfolio, family: Family, grid: Grid, n_rows: int) -> list[Settings]:
+    searched = {family.name(key) for key in grid}
+    fixed = {name: value for name, value in family.own.items() if name not in searched}
+    rows = (portfolio["settings"][i] for i in portfolio["orders"][context(family.model, n_rows)])
+    learned: list[Settings] = [dict(zip(portfolio["names"], row, strict=True)) for row in rows]
+    # Settings that were learned with a switch such as extra_trees are poor without it.
+    learned = [
+        opening
+        for opening in learned
+        if all(fixed.get(n, v) == v for n, v in opening.items() if isinstance(v, bool))
+    ]
+    roomy = _FOR_MANY_ROWS.get(type(family).__name__, [])
+    if roomy and n_rows >= _MANY_ROWS:
+        learned = roomy if n_rows >= 4 * _MANY_ROWS else [roomy[0], *learned]
+    # A booster's own settings are a good start, even where the space only comes near them.
+    near_own: list[Settings] = [{}] if family.overfits else []
+    return near_own + learned[:MOST_OPENINGS]
+
+
 def _applies(
     portfolio: Portfolio, family: Family, grid: Grid, fixed: Settings, is_default_space: bool
 ) -> bool:
@@ -89,7 +138,7 @@ def _applies(
     if family.prefix.removesuffix("__") in grid.keys() - fixed.keys():
         return False  # the model itself varies within this grid
     # The values of an opening suit each other, so a few of them alone say little.
-    names = portfolio["settings"][0].keys()
+    names = set(portfolio["names"])
     return is_default_space or len(searched & names) >= max(2, len(names) / 2)
 
 

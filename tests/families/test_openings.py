@@ -36,7 +36,7 @@ def test_every_family_ships_a_few_settings():
     others = {"XGBoostForest", "AdaBoost", "Bagging"}
     text = files("skhpo.families").joinpath("openings.json").read_text()
     assert json.loads(text).keys() == {f.__name__ for f in FAMILIES} - others
-    assert len(text) < 16_000
+    assert len(text) < 10_000
 
 
 def test_openings_follow_the_scale_of_the_data():
@@ -67,6 +67,28 @@ def test_openings_use_the_spelling_of_the_space():
 )
 def test_openings_are_not_used_where_they_say_little(model, grid):
     assert openings(model, grid) == []
+
+
+BOOSTING = {
+    "learning_rate": space.Real(0.01, 0.5, log=True),
+    "num_leaves": space.Int(4, 1024, log=True),
+    "min_child_samples": space.Int(2, 200, log=True),
+    "reg_lambda": space.Real(1e-3, 10, log=True),
+}
+
+
+def test_a_booster_opens_near_its_own_settings_and_skips_those_that_need_a_switch():
+    plain = openings(LGBMClassifier(), BOOSTING)
+    own = {"learning_rate": 0.1, "num_leaves": 31, "min_child_samples": 20, "reg_lambda": 1e-3}
+    assert plain[0] == pytest.approx(own, rel=0.01)
+    switched = openings(LGBMClassifier(extra_trees=True), BOOSTING)
+    assert min(len(plain), len(switched)) > 3
+    assert not [params for params in plain[1:] if params in switched]
+
+
+def test_many_rows_open_with_large_trees():
+    many = openings(LGBMClassifier(), BOOSTING, np.zeros((60_000, 1)))
+    assert min(params["num_leaves"] for params in many[1:]) > 200
 
 
 def test_the_families_of_a_union_take_turns():

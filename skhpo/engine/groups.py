@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from skhpo.strategies.collapsed import is_count
 from skhpo.strategies.lattice import Lattice
 from skhpo.strategies.pacing import Pace
 from skhpo.trial import Candidate, FoldResult, Node
+
+_LEAST_COUNT = 120  # of trees, that any candidate may grow
 
 
 class Member(NamedTuple):
@@ -99,7 +102,8 @@ def gather(state: SearchState, evaluator: Evaluator, asked: Member, is_given: bo
     if collapsed is not None and (counts := collapsed.counts(candidate)):
         members = [Member(number, other, count) for count, other in counts.items()]
         if not is_given:
-            return Group(members, "best", tuple(collapsed.range_of(candidate)))
+            picked_from = tuple(collapsed.range_of(candidate))
+            return Group(_affordable(members, state, evaluator), "best", picked_from)
         own = _count(evaluator, candidate)
         if state.budget.timeout is not None and not state.options.first and own:
             # If time is short, the estimator's own settings run with fewer trees.
@@ -115,6 +119,28 @@ def gather(state: SearchState, evaluator: Evaluator, asked: Member, is_given: bo
     if len({member.sub_model for member in members}) == 1:
         members = [member._replace(sub_model=0) for member in members]
     return Group(members)
+
+
+def _affordable(members: list[Member], state: SearchState, evaluator: Evaluator) -> list[Member]:
+    """Keep the counts at which a trial costs no more than all before it, by the model of cost.
+
+    So an early slow learner cannot hold up the search. A list of settings gets no such limit,
+    as no setting near it could make up for it later.
+    """
+    candidate = members[-1].candidate
+    counted = evaluator.counted(candidate.params)
+    grid = state.strategy.lattice.grids[candidate.node.grid]
+    has_neighbours = counted and any(a.continuous for key, a in grid.items() if key != counted.key)
+    if not (counted and counted.overfits and has_neighbours and state.gives_up):
+        return members
+    costs = (len(t.folds) * (evaluator.cost(t.params) or math.inf) for t in state.trials)
+    allowed = sum(costs) / state.n_folds
+    least = max(_LEAST_COUNT, 2 * counted.earliest_stop, members[0].sub_model)
+    return [
+        member
+        for member in members
+        if member.sub_model <= least or (evaluator.cost(member.candidate.params) or 0) <= allowed
+    ]
 
 
 def _count(evaluator: Evaluator, candidate: Candidate) -> int:

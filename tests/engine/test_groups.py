@@ -116,3 +116,15 @@ def test_a_wider_range_of_counts_is_searched_despite_the_history(tmp_path):
     search(grid, budget=budget, history=tmp_path / "runs")
     wider = search(grid | {"n": [2, 4, 300]}, budget=budget, history=tmp_path / "runs")
     assert wider.winner.params == {"n": 300, "rate": 0.01}
+
+
+class Costly(Sharing):
+    def cost(self, params, picks_count=False):
+        return params["n"]
+
+
+def test_a_slow_learner_gets_more_trees_only_as_the_search_goes_on():
+    slow = WIDE | {"rate": space.Real(0.002, 0.003)}
+    outcome = search(slow, Costly(), Budget(n_trials=12))
+    assert outcome.trials[0].params["n"] <= 120
+    assert outcome.winner.params["n"] * outcome.winner.params["rate"] == pytest.approx(3, rel=0.15)

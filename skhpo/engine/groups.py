@@ -51,9 +51,7 @@ class Group:
             stored = {
                 f: r for f, r in state.recall(member.candidate).items() if _stands(r, pace, f)
             }
-            if self.keeps == "best" and any(
-                tuple(result.picked_from) == self.picked_from for result in stored.values()
-            ):
+            if self._is_settled_by(member, stored):
                 self.members, self.keeps = [member._replace(sub_model=0)], "all"
                 return stored, None
             for fold, result in stored.items():
@@ -64,6 +62,12 @@ class Group:
             return {fold: found[0] for fold, found in whole.items()}, None
         stored = {fold: FoldResult(0, sub_models=found) for fold, found in whole.items()}
         return stored, Counts(values, known if self.keeps == "all" else {}, self.keeps)
+
+    def _is_settled_by(self, member: Member, stored: Folds) -> bool:
+        """Say whether the trial would stand for this stored member."""
+        if self.keeps == "best":
+            return any(tuple(r.picked_from) == self.picked_from for r in stored.values())
+        return self.keeps == "largest" and member is self.fitted and bool(stored)
 
     def split(self, folds: Mapping[int, FoldResult]) -> Iterator[tuple[Member, Folds]]:
         """Give each member's results. Of those that share a fit, one accounts for it."""

@@ -35,7 +35,9 @@ class ScorerCheck:
     def tell(self, trial: Trial) -> None:
         """Take a finished trial, and raise once it is clear that none will have a score."""
         self.is_open &= trial.status == "failed"
-        folds = [fold for fold, result in trial.folds.items() if result.unscored]
+        folds = [
+            fold for fold, result in trial.folds.items() if result.unscored and not result.shared
+        ]
         if self.is_open and folds:
             self.hardest_fold = folds[0]
             self._unscored.append(trial)

@@ -93,11 +93,13 @@ class LightGBM(Booster):
         return asks and settings["boosting_type"] != "dart"  # LightGBM never stops that
 
     def _has_sub_models(self, settings: Settings, n_rows: int) -> bool:
+        others = "early_stopping_round", "linear_tree", "pred_early_stop"
         return (
             settings["boosting_type"] in ("gbdt", "goss")
             and isinstance(settings["objective"], str | None)
             and settings["min_child_samples"] >= 1
-            and not any(map(settings.get, ("early_stopping_round", "linear_tree", "device_type")))
+            and settings.get("device_type") in (None, "cpu")
+            and not any(map(settings.get, others))
         )
 
     def units(self, data: TrainingData) -> dict[str, float]:

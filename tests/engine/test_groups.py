@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -128,3 +129,26 @@ def test_a_slow_learner_gets_more_trees_only_as_the_search_goes_on():
     outcome = search(slow, Costly(), Budget(n_trials=12))
     assert outcome.trials[0].params["n"] <= 120
     assert outcome.winner.params["n"] * outcome.winner.params["rate"] == pytest.approx(3, rel=0.15)
+
+
+def test_own_settings_under_a_timeout_keep_their_count_and_resume(tmp_path):
+    own = Lattice(WIDE).locate({"n": 100, "rate": 0.5})
+    options = {"budget": Budget(n_trials=2, timeout=1e3), "own": own, "history": tmp_path / "runs"}
+    first, again = (search(WIDE, **options) for _ in range(2))
+    assert first.trials[0].params == again.trials[0].params == own.params
+    assert all(result.reused for result in again.trials[0].folds.values())
+
+
+def test_a_constraint_that_no_count_meets_is_an_error():
+    with pytest.raises(ValueError, match="constraint"):
+        search(GRID, budget=Budget(n_trials=3), constraint=lambda params: False)
+
+
+def test_a_candidate_that_cannot_finish_in_time_is_not_started():
+    class Slow(Plain):
+        def evaluate(self, job, fold):
+            return replace(super().evaluate(job, fold), fit_time=1e3)
+
+    with pytest.warns(UserWarning, match="only 1 trial"):
+        outcome = search(WIDE, Slow(), Budget(n_trials=9, timeout=100))
+    assert (outcome.n_fits, outcome.stop_reason) == (3, "timeout")

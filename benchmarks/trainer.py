@@ -128,7 +128,7 @@ class StepClock:
     """Measures the share of wall time during which some graph of steps was running."""
 
     def __enter__(self):
-        from skhpo._keras.graphs import Bound
+        from skhpo._keras.backends.graphs import Bound
 
         self._spans, self._started, self._call = [], time.perf_counter(), Bound.__call__
 
@@ -142,7 +142,7 @@ class StepClock:
         return self
 
     def __exit__(self, *error):
-        from skhpo._keras.graphs import Bound
+        from skhpo._keras.backends.graphs import Bound
 
         Bound.__call__ = self._call
 

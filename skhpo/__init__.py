@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from skhpo import space, stop
+from skhpo import choose, space, stop
 from skhpo.function_search import ProgressiveGridSearch
 from skhpo.grid_search import ProgressiveGridSearchCV
 from skhpo.history.history import History
@@ -24,6 +24,7 @@ __all__ = [
     "ProgressiveGridSearch",
     "ProgressiveGridSearchCV",
     "Trial",
+    "choose",
     "space",
     "stop",
 ]

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -19,6 +20,7 @@ from skhpo._sklearn.inline import Expansion, expand, without_spaces
 from skhpo._sklearn.internals import BaseSearchCV, StrOptions
 from skhpo.engine.initial import Initial, with_initial
 from skhpo.engine.options import SearchOptions
+from skhpo.engine.outcome import Outcome
 from skhpo.families import default_space
 from skhpo.families.openings import opening_nodes
 from skhpo.history.history import History
@@ -175,19 +177,27 @@ class ProgressiveGridSearchCV(SearchCV):
                 "or skhpo.KerasRegressor, or use AutoKerasSearchCV."
             )
         expansion = self._expansion = self._expand()
-        problem = self._pose(expansion.estimator, X, y, params)
         space, is_default = expansion.grids, self._is_auto() and not expansion.keys
+        if self._holds_keras():
+            from skhpo._keras.evaluation import KerasCrossValidation
+            from skhpo._keras.planning import KerasPlan
+
+            plan = KerasPlan(expansion.estimator, space, X, y, params, options.seed)
+            problem = self._pose(plan.estimator, X, y, plan.params)
+            space, is_default = plan.grids, is_default and not any(plan.grids)
+            make_lattice: Callable[..., Lattice] = plan.lattice
+            make_evaluator: Callable[..., CrossValidation] = partial(
+                KerasCrossValidation, plan, is_refitted=bool(self.refit)
+            )
+        else:
+            problem = self._pose(expansion.estimator, X, y, params)
+            make_lattice, make_evaluator = Lattice, FamilyCrossValidation
         if is_default:
             n_train = min(len(train) for train, _ in problem.splits)
             space = [default_space(problem.estimator, X, y, n_train=n_train)]
-        lattice = Lattice(space, self.max_resolution, self.constraint)
+        lattice = make_lattice(space, self.max_resolution, self.constraint)
         self.search_space_ = space[0] if len(space) == 1 else space
-        if self._holds_keras():
-            from skhpo._keras.cross_validation import KerasCrossValidation
-
-            evaluator: CrossValidation = KerasCrossValidation(problem, lattice, options.seed)
-        else:
-            evaluator = FamilyCrossValidation(problem, lattice)
+        evaluator = make_evaluator(problem, lattice)
         initial = expansion.without_defaults(self.initial, lattice)
         options = with_initial(options, lattice, initial, expansion.own(lattice))
         openings = opening_nodes(problem.estimator, lattice, X, y, is_default_space=is_default)
@@ -196,37 +206,49 @@ class ProgressiveGridSearchCV(SearchCV):
     def _finish(self, evaluator: CrossValidation, winner: Trial, context: Any) -> None:
         if self._expansion.is_needed:
             self.best_params_ = self._expansion.completed(winner.params)
+        if hasattr(evaluator, "deliver"):
+            evaluator.deliver(winner)
         super()._finish(evaluator, winner, context)
+
+    def _notes(self, evaluator: CrossValidation, outcome: Outcome) -> Sequence[str]:
+        return evaluator.notes(outcome.winner) if hasattr(evaluator, "notes") else ()
+
+    def _readable(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if not self._holds_keras():
+            return X, y
+        from skhpo._keras.problem import readable
+
+        return readable(X, y)
 
     def _is_auto(self) -> bool:
         return isinstance(self.param_grid, str)
 
     def _expand(self) -> Expansion:
-        return expand(self._mended().estimator, {} if self._is_auto() else self.param_grid)
+        return expand(self._converted().estimator, {} if self._is_auto() else self.param_grid)
 
     def _holds_keras(self) -> bool:
         # Whoever holds a scikeras wrapper has imported scikeras; nobody else pays for TensorFlow.
         if "scikeras.wrappers" not in sys.modules:
             return False
-        from skhpo._keras.mending import holds_wrapper
+        from skhpo._keras.conversion import holds_wrapper
 
         return holds_wrapper([self.estimator, self.param_grid])
 
-    def _mended(self) -> Self:
+    def _converted(self) -> Self:
         """Give this search with scikeras's wrappers swapped for ours."""
         if not self._holds_keras():
             return self
-        from skhpo._keras.mending import mend
+        from skhpo._keras.conversion import convert
 
         twin = copy.copy(self)
-        twin.estimator = mend(self.estimator)
+        twin.estimator = convert(self.estimator)
         return twin
 
     def _needs_full_pickler(self) -> bool:
         return super()._needs_full_pickler() or self._holds_keras()
 
     def __sklearn_clone__(self) -> Self:
-        if (blank := self._mended()) is self:
+        if (blank := self._converted()) is self:
             return pass_on_lineage(self, BaseSearchCV.__sklearn_clone__(self))
         blank.param_grid = {}  # Keras objects in it are shared, as only copies are trained
         twin: Self = BaseSearchCV.__sklearn_clone__(blank)
@@ -247,6 +269,6 @@ class ProgressiveGridSearchCV(SearchCV):
         return object.__getattribute__(self, name)
 
     def _without_spaces(self) -> Self:
-        twin = copy.copy(self._mended())
+        twin = copy.copy(self._converted())
         twin.estimator = without_spaces(twin.estimator, self.param_grid)
         return twin

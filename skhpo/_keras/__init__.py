@@ -1,15 +1,13 @@
-"""Everything that needs TensorFlow."""
+"""The one path on which every front end builds, splits, trains and scores Keras models."""
+
+import os
+
+# Otherwise the driver takes a whole GPU as it builds its first model, before any worker starts.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import keras
 import scikeras  # noqa: F401
-
-from skhpo._keras import objects  # noqa: F401
-
-if keras.backend.backend() != "tensorflow":
-    raise ImportError(
-        f"skhpo trains Keras models on TensorFlow, but Keras uses {keras.backend.backend()!r}. "
-        "Set the environment variable KERAS_BACKEND=tensorflow before importing Keras."
-    )
 
 # Importing scikeras makes every model pickle in a way that cannot restore Lambda layers.
 for _method in ("__reduce__", "__deepcopy__"):

@@ -3,44 +3,37 @@
 from __future__ import annotations
 
 import copy
-import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
+import joblib
 import keras
 import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skhpo._keras import task as tasks
-from skhpo._keras.cross_validation import (
-    SETTINGS,
-    KerasCrossValidation,
-    absorb_settings,
-    best_epochs,
-    configure,
-    refuse_trained,
-)
-from skhpo._keras.inline.builder import Builder, as_builder
-from skhpo._keras.mending import mend
+from skhpo._keras.conversion import Final, convert, with_model
+from skhpo._keras.evaluation import KerasCrossValidation, best_epochs
 from skhpo._keras.metrics import Criterion, choose_criterion
-from skhpo._keras.probe import Probe
-from skhpo._keras.rows import is_batched
-from skhpo._keras.scorer import VARYING_LOSS, KerasScorer
+from skhpo._keras.planning import SETTINGS, KerasPlan
+from skhpo._keras.problem import comes_in_batches, given_split, readable
+from skhpo._keras.rows import first_rows, is_batched
+from skhpo._keras.scoring import KerasScorer
+from skhpo._keras.sources import is_tuner_model
 from skhpo._keras.suggestions import Suggestions
-from skhpo._keras.targets import single_labels
-from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, Mended
+from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, KerasWrapper
 from skhpo._sklearn.base import SearchCV
 from skhpo._sklearn.evaluation import CrossValidation, Split
+from skhpo._sklearn.inline import expand, without_spaces
 from skhpo._sklearn.internals import BaseSearchCV, HasMethods, Interval, StrOptions
-from skhpo._sklearn.keys import check_keys
-from skhpo._sklearn.pipelines import last_step, with_last_step
+from skhpo.engine.initial import Initial, with_initial
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome
 from skhpo.history.history import History
@@ -48,6 +41,8 @@ from skhpo.history.subject import pass_on_lineage
 from skhpo.stop import Rule
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import Trial
+
+_PLAIN_FIT_ARGUMENTS = ("callbacks", "validation_data", "validation_freq", "steps_per_epoch")
 
 
 class AutoKerasSearchCV(SearchCV):
@@ -57,8 +52,8 @@ class AutoKerasSearchCV(SearchCV):
     ----------
     estimator : function, keras.Model, scikeras wrapper or Pipeline
         A function that returns a compiled model (it may take scikeras's ``meta``), a compiled
-        model that has not been trained, a `skhpo.keras` model, a wrapper, or a pipeline that
-        ends in any of these.
+        model that has not been trained, a `skhpo.keras` model, KerasTuner's ``build(hp)`` or
+        `HyperModel`, a wrapper, or a pipeline or `TransformedTargetRegressor` around any of these.
     param_distributions : dict or list of dicts, optional
         Arguments of the function, ``learning_rate``, ``batch_size`` or any other parameter of
         the wrapper, each with a list, a range or a distribution. Around a pipeline the keys
@@ -69,7 +64,7 @@ class AutoKerasSearchCV(SearchCV):
         As in `ProgressiveGridSearchCV`. With ``n_jobs=None``, two fits overlap in this process.
     n_trials : int or None, default=30
         The most candidates to evaluate.
-    timeout, stop, racing, constraint, history, warm_start, random_state
+    timeout, stop, racing, constraint, initial, history, warm_start, random_state
         As in `ProgressiveGridSearchCV`.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" reads it from the wrapper or the compiled loss.
@@ -77,6 +72,10 @@ class AutoKerasSearchCV(SearchCV):
         "auto" stops each fit early, on 15% of its training rows, with a patience of 10 and at
         most 100 epochs. `None` keeps a wrapper's setting, unless that is scikeras's default of
         1; otherwise it means "auto".
+    metric : str or keras.Metric, optional
+        A metric of Keras's, "loss" or the name of a log, to score by in place of `scoring`.
+    direction : {"maximize", "minimize"}, optional
+        Needed only for a metric that states none.
     infer_space : bool, default=True
         Add the learning rate, the batch size and, for skewed classes, ``class_weight``.
     sampler : optuna.samplers.BaseSampler, optional
@@ -90,6 +89,8 @@ class AutoKerasSearchCV(SearchCV):
         The median of the epochs that the winner's folds ended on.
     search_space_ : dict or list of dicts
         What was searched, inferred variables included.
+    curves_ : DataFrame
+        What each fit logged, with a row for each ``trial``, ``fold`` and ``epoch``.
     metric_ : str
     direction_ : {"maximize", "minimize"}
         Scores are the metric's negative where it is minimised, so greater is always better.
@@ -110,6 +111,7 @@ class AutoKerasSearchCV(SearchCV):
     ('accuracy', ['batch_size', 'learning_rate'])
     """
 
+    _keras_plan: KerasPlan
     _parameter_constraints: dict[str, Any] = {
         **SearchCV._parameter_constraints,
         "estimator": [callable, HasMethods(["fit"])],
@@ -117,6 +119,8 @@ class AutoKerasSearchCV(SearchCV):
         "task": [StrOptions({"auto", "classification", "regression"})],
         "epochs": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), None],
         "infer_space": ["boolean"],
+        "metric": [str, callable, None],
+        "direction": [StrOptions({"maximize", "minimize", "max", "min"}), None],
         "sampler": [HasMethods(["sample_independent"]), None],
     }
 
@@ -139,7 +143,10 @@ class AutoKerasSearchCV(SearchCV):
         racing: bool | Literal["auto"] = "auto",
         task: Literal["auto", "classification", "regression"] = "auto",
         epochs: int | Literal["auto"] | None = None,
+        metric: str | keras.Metric | None = None,
+        direction: Literal["maximize", "minimize"] | None = None,
         infer_space: bool = True,
+        initial: Initial = None,
         sampler: Any = None,
         constraint: Callable[[Params], bool] | None = None,
         history: History | str | os.PathLike[str] | None = None,
@@ -164,7 +171,10 @@ class AutoKerasSearchCV(SearchCV):
         self.racing = racing
         self.task = task
         self.epochs = epochs
+        self.metric = metric
+        self.direction = direction
         self.infer_space = infer_space
+        self.initial = initial
         self.sampler = sampler
         self.constraint = constraint
         self.history = history
@@ -182,84 +192,146 @@ class AutoKerasSearchCV(SearchCV):
 
     def get_metadata_routing(self) -> Any:
         """Describe where `fit` and `score` send their metadata."""
-        any_metric = KerasScorer(Criterion("accuracy", 1, "accuracy"))
-        return BaseSearchCV.get_metadata_routing(self._as(self._wrapped(self._task()), any_metric))
+        any_metric = KerasScorer(Criterion("accuracy", 1, "accuracy"), [])
+        return BaseSearchCV.get_metadata_routing(self._as(self._blank(), any_metric))
 
     def _readable(self, X: Any, y: Any) -> tuple[Any, Any]:
-        if is_batched(X):
-            raise TypeError(
-                "AutoKerasSearchCV has to split rows into folds, but X comes in batches. Pass "
-                "arrays, or use model.search from skhpo.keras, with validation_data."
-            )
-        X, y = (np.asarray(part) if keras.ops.is_tensor(part) else part for part in (X, y))
-        return X, y
+        return readable(X, y)
+
+    def _prepare(
+        self, X: Any, y: Any, params: Params
+    ) -> tuple[CrossValidation, Lattice, SearchOptions]:
+        # Several outputs may each have their own weights.
+        weights = {
+            key: readable(X, value)[1]
+            for key, value in params.items()
+            if key.endswith("sample_weight") and not comes_in_batches(X)
+        }
+        return super()._prepare(X, y, params | weights)
 
     def _plan(
         self, X: Any, y: Any, params: Params, options: SearchOptions
     ) -> tuple[CrossValidation, Lattice, SearchOptions]:
-        seed = options.seed
-        if y is None:
-            raise ValueError("AutoKerasSearchCV requires y to be passed, but the target y is None.")
-        task = self._task()
-        estimator = self._wrapped(task)
-        prefix, last, _ = last_step(estimator)
-        grids, unused = self._named_space(), None
-        if isinstance(inline := as_builder(last.model), Builder):
-            grids, unused = inline.join(grids, prefix), functools.partial(inline.unused, prefix)
-        named = Lattice(grids, unused=unused)
-        params = _addressed(params, prefix, {*SETTINGS, "validation_data"})
-        estimator = self._with_epochs(estimator, named, params)
-        refuse_trained(estimator)
-        make = functools.partial(configure, absorb_settings(estimator, dict(params)), seed)
-        check_keys(estimator, named, make)
-        probe = Probe(make, named, X, y)
-        self._confirm(task, probe, named, X, y, seed)
-        suggestions = Suggestions(probe, named, prefix, fixed=params)
-        scorer = self._infer_scorer(probe, suggestions, y)
-        problem = self._as(estimator, scorer)._pose(estimator, X, y, params)
-        if "sample_weight" in problem.fit_params:  # the scorer has had it under that name
-            problem.fit_params = _addressed(problem.fit_params, prefix, {"sample_weight"})
-        self.metric_, sign = problem.metric[:2]
-        self.direction_ = "maximize" if sign > 0 else "minimize"
-        if self.infer_space:
-            grids = suggestions.extend(grids, problem, self.metric_)
-        self.search_space_ = grids
-        lattice = Lattice(grids, constraint=self.constraint, unused=unused)
-        own = suggestions.own_candidate(lattice)
-        evaluator = KerasCrossValidation(problem, lattice, seed, probe)
-        return evaluator, lattice, replace(options, first=[own] if own else [])
+        plan = self._settle(X, y, dict(params), options.seed)
+        suggestions = Suggestions(plan)
+        scorer = self._scorer(plan, suggestions)
+        twin = self._as(plan.estimator, scorer)
+        twin._keras_plan = plan
+        problem = twin._pose(plan.estimator, X, y, plan.params)
+        # The scorer has had the weights under their plain name.
+        problem.fit_params = _addressed(problem.fit_params, plan.estimator, {"sample_weight"})
+        self.metric_ = problem.metric.name
+        self.direction_ = "maximize" if problem.metric.sign > 0 else "minimize"
+        grids = [suggestions.extend(g, problem) if self.infer_space else g for g in plan.grids]
+        is_one = len(grids) == 1 and not isinstance(self.param_distributions, Sequence)
+        self.search_space_ = grids[0] if is_one else grids
+        lattice = plan.lattice(grids, constraint=self.constraint)
+        options = with_initial(options, lattice, self.initial, suggestions.own_values(lattice))
+        if not options.first:
+            own = suggestions.own_candidate(lattice)
+            options = replace(options, own=own, first=[own] if own and self.sampler else ())
+        return KerasCrossValidation(plan, problem, lattice, bool(self.refit)), lattice, options
+
+    def _settle(self, X: Any, y: Any, params: Params, seed: int) -> KerasPlan:
+        """Wrap the model as its task needs, and make sure of that task now that there is data."""
+        self.__dict__.pop("_known_task", None)  # what the builder reaches may have changed since
+        task, validation = self._task(), self._scored_data(X, params)
+        is_parallel = joblib.effective_n_jobs(self.n_jobs) > 1
+
+        def plan(task: tasks.Task | None) -> KerasPlan:
+            self._expansion = expand(self._wrapped(task), self._named_space())
+            estimator, grids = self._expansion[:2]
+            given = _addressed(params, estimator, {*SETTINGS, *_PLAIN_FIT_ARGUMENTS})
+            return KerasPlan(
+                self._with_epochs(estimator, grids, given),
+                grids,
+                X,
+                y,
+                given,
+                seed,
+                validation,
+                is_parallel,
+            )
+
+        if not self._is_bare() or self.task != "auto" or task == "classification" or y is None:
+            return plan(task if y is not None or comes_in_batches(X) else "regression")
+        try:
+            found = plan(task)
+        except Exception as error:
+            try:
+                found = plan("classification")
+            except Exception:
+                raise error from None
+            if tasks.task_of_model(found.wrapper.model_) == "regression":
+                raise
+        else:
+            own = tasks.task_of_model(model := found.wrapper.model_)
+            if own == "regression" or (own is None and not tasks.looks_like_classes(y, model)):
+                return found
+        return self._unforeseen_classifier(plan)
+
+    def _unforeseen_classifier(self, plan: Callable[[tasks.Task], KerasPlan]) -> KerasPlan:
+        """An outer cross-validation has relied on the task, so a wrong guess cannot be fixed."""
+        raise ValueError(
+            "This model seems to be a classifier, which could not be told before the data was "
+            "seen, so folds may not have been stratified. Pass task='classification', or "
+            "task='regression' if it is one."
+        )
+
+    def _scored_data(self, X: Any, params: Params) -> Any:
+        """Take from `params` the data to score on, where `X` cannot be split."""
+        if not comes_in_batches(X):
+            return None
+        if params.get("validation_data") is None or self.cv is not None or "groups" in params:
+            raise _UnsplittableError(
+                "X comes in batches, so it cannot be split into training and validation rows. Pass "
+                "validation_data, and none of validation_split, cv and groups; or pass arrays."
+            )
+        return params.pop("validation_data")
 
     def _named_space(self) -> Any:
         return {} if self.param_distributions is None else self.param_distributions
 
     def _is_bare(self) -> bool:
-        """Say whether the model, alone or at the end of a pipeline, comes without a wrapper."""
-        model = self._last()
-        return callable(model) and not isinstance(model, BaseEstimator)
-
-    def _last(self) -> Any:
-        return last_step(self.estimator)[1]
+        """Say whether the model, alone or inside other estimators, comes without a wrapper."""
+        model = Final.of(self.estimator).model
+        return is_tuner_model(model) or (callable(model) and not isinstance(model, BaseEstimator))
 
     def _task(self) -> tasks.Task | None:
+        final = Final.of(self.estimator)
         if not self._is_bare():
-            last = last_step(mend(self.estimator))[1]
-            return "classification" if isinstance(last, KerasClassifier) else "regression"
-        if self.task != "auto":
-            return self.task
-        grid = Lattice(self._named_space()).grids[0]
-        prefix, model, _ = last_step(self.estimator)
-        own = {k.removeprefix(prefix): a.values[0] for k, a in grid.items() if k.startswith(prefix)}
-        return tasks.task_of_builder(model, own)
+            return (
+                "classification"
+                if isinstance(convert(final.model), KerasClassifier)
+                else "regression"
+            )
+        if self.task != "auto" or final.rescalers:
+            return "regression" if self.task == "auto" else self.task
+        # scikit-learn asks many times, and each answer takes a build.
+        known = vars(self).get("_known_task", (None, None, None))
+        if known[0] is not final.model or known[1] is not self.param_distributions:
+            grid = Lattice(self._named_space()).grids[0].items()
+            own = {
+                k.removeprefix(final.prefix): a.values[0]
+                for k, a in grid
+                if k.startswith(final.prefix)
+            }
+            known = self._known_task = (
+                final.model,
+                self.param_distributions,
+                tasks.task_of_builder(final.model, own),
+            )
+        return known[2]
 
     def _wrapped(self, task: tasks.Task | None) -> Any:
-        """Give the estimator as one of our wrappers, or a pipeline that ends in one."""
+        """Give the estimator with one of our wrappers as its innermost model."""
         if self._is_bare():
             kind = KerasClassifier if task == "classification" else KerasRegressor
             with config_context(enable_metadata_routing=True):
-                wrapper = kind(self._last()).set_fit_request(sample_weight=True)
-            return with_last_step(self.estimator, wrapper)
-        estimator = mend(self.estimator)
-        if not isinstance(last := last_step(estimator)[1], Mended):
+                wrapper = kind(Final.of(self.estimator).model).set_fit_request(sample_weight=True)
+            return with_model(self.estimator, wrapper)
+        estimator = convert(self.estimator)
+        if not isinstance(last := Final.of(estimator).model, KerasWrapper):
             raise TypeError(
                 f"AutoKerasSearchCV tunes Keras models, but got {last!r}. End a pipeline with "
                 "skhpo.KerasClassifier(model) or skhpo.KerasRegressor(model). For other "
@@ -269,73 +341,70 @@ class AutoKerasSearchCV(SearchCV):
             raise ValueError(f"task={self.task!r} contradicts the {type(last).__name__}. Drop it.")
         return estimator
 
-    def _with_epochs(self, estimator: Any, named: Lattice, params: Params) -> Any:
-        estimator = clone(estimator)
-        prefix, wrapper, _ = last_step(estimator)
-        spellings = {f"{prefix}epochs", f"{prefix}fit__epochs"}
-        is_set = any(spellings & keys.keys() for keys in (params, *named.grids))
-        if self.epochs is not None and is_set:
+    def _blank(self) -> Any:
+        return without_spaces(self._wrapped(self._task()), self._named_space())
+
+    def _with_epochs(self, estimator: Any, grids: list[Params], params: Params) -> Any:
+        wrapper, prefix, fit_prefix, *_ = Final.of(estimator := clone(estimator))
+        spellings = {f"{prefix}epochs", f"{prefix}fit__epochs", f"{fit_prefix}epochs"}
+        if self.epochs is not None and any(spellings & keys.keys() for keys in (params, *grids)):
             raise ValueError("epochs is also set in the space or in fit. Keep one of the two.")
-        if self.epochs is not None or getattr(wrapper, "fit__epochs", wrapper.epochs) == 1:
+        if self.epochs is not None or wrapper._epochs() == 1:
             wrapper.set_params(epochs=self.epochs or "auto")
         return estimator
 
-    def _confirm(
-        self, task: tasks.Task | None, probe: Probe, named: Lattice, X: Any, y: Any, seed: int
-    ) -> None:
-        """An outer cross-validation has relied on `task`, so a wrong guess cannot just be fixed."""
-        if not self._is_bare() or self.task != "auto" or task == "classification":
-            return
-        try:
-            model = probe.base[1].model_
-        except Exception as error:
-            as_classes = functools.partial(configure, self._wrapped("classification"), seed)
-            try:
-                model = Probe(as_classes, named, X, y).base[1].model_
-            except Exception:
-                raise error from None
-            if tasks.task_of_model(model) == "regression":
-                raise
-        else:
-            found = tasks.task_of_model(model)
-            if found == "regression" or (found is None and not tasks.looks_like_classes(y, model)):
-                return
-        tasks.forget(self._last())
-        raise ValueError(
-            "This model seems to be a classifier, which could not be told before the data was "
-            "seen, so folds may not have been stratified. Pass task='classification', or "
-            "task='regression' if it is one."
-        )
-
-    def _infer_scorer(self, probe: Probe, suggestions: Suggestions, y: Any) -> KerasScorer | None:
+    def _scorer(self, plan: KerasPlan, suggestions: Suggestions) -> KerasScorer | None:
         if self.scoring is not None:
+            if self.metric is not None or self.direction is not None:
+                raise ValueError("scoring and metric both say how to score. Keep one of them.")
             return None
-        model = probe.base[1].model_
-        scorer = KerasScorer(choose_criterion(model, tasks.predicts_quantities(model, y)))
-        if scorer.criterion.is_loss and not all(map(scorer.has_loss_of, suggestions.models())):
-            raise ValueError(VARYING_LOSS)
-        return scorer
+        model, (X, y) = plan.wrapper.model_, plan.data(plan.configure({}))
+        y = (*first_rows(X).parts, None)[1] if is_batched(X) else y
+        is_regression = y is not None and tasks.predicts_quantities(model, y)
+        criterion = self._named(choose_criterion(model, is_regression, self.metric, self.direction))
+        keys = {key for grid in plan.grids for key in grid} if criterion.is_loss else ()
+        steps = plan.params.get("validation_steps") if comes_in_batches(plan.validation) else None
+        return KerasScorer(criterion, suggestions.models(keys), steps)
 
-    def _as(self, estimator: Any, scorer: KerasScorer | None) -> BaseSearchCV:
+    def _named(self, criterion: Criterion) -> Criterion:
+        return replace(criterion, name="loss") if criterion.is_loss and self.metric else criterion
+
+    def _as(self, estimator: Any, scorer: KerasScorer | None) -> Self:
         """Give this search as `BaseSearchCV` expects it: with an estimator and a scorer."""
         twin = copy.copy(self)
         twin.estimator, twin.scoring = estimator, self.scoring or scorer
         return twin
 
     def _split(self, estimator: Any, X: Any, y: Any, params: Params) -> list[Split]:
-        # scikit-learn takes one-hot rows for multi-label ones, and would not stratify them.
-        labels = single_labels(y) if is_classifier(estimator) and np.ndim(y) > 1 else None
-        is_default = self.cv is None or isinstance(self.cv, Integral | StratifiedKFold)
-        return super()._split(
-            estimator, X, labels if is_default and labels is not None else y, params
+        plan: KerasPlan = self._keras_plan
+        if plan.validation is not None:
+            return [given_split(X, plan.validation)]
+        # scikit-learn would stratify neither one-hot rows nor a dict of targets.
+        labels, twin = plan.labels(), copy.copy(self)
+        if self.cv is None or isinstance(self.cv, Integral):
+            kinds = (
+                (KFold, StratifiedKFold)
+                if params.get("groups") is None
+                else (GroupKFold, StratifiedGroupKFold)
+            )
+            twin.cv = kinds[labels is not None](self.cv or 5)
+        is_stratified = type(twin.cv).__name__.startswith(("Stratified", "RepeatedStratified"))
+        return SearchCV._split(
+            twin, estimator, X, labels if is_stratified and labels is not None else y, params
         )
 
     def _row_order(self, outcome: Outcome) -> list[Trial]:
         return outcome.trials
 
-    def _finish(self, evaluator: CrossValidation, winner: Trial, context: Any) -> None:
+    def _finish(self, evaluator: Any, winner: Trial, context: Any) -> None:
         self.best_epochs_ = best_epochs(winner)
+        if self._expansion.is_needed:
+            self.best_params_ = self._expansion.completed(winner.params)
+        evaluator.deliver(winner)
         super()._finish(evaluator, winner, context)
+
+    def _notes(self, evaluator: Any, outcome: Outcome) -> Sequence[str]:
+        return evaluator.notes(outcome.winner)
 
     def _refitted(self, method: str) -> Any:
         if not self.refit:
@@ -350,24 +419,29 @@ class AutoKerasSearchCV(SearchCV):
         """Share Keras objects by reference: a search trains only copies of them."""
         blank = copy.copy(self)
         is_bare = self._is_bare()
-        blank.estimator = with_last_step(self.estimator, None) if is_bare else mend(self.estimator)
-        blank.param_distributions = blank.sampler = None
+        blank.estimator = with_model(self.estimator, None) if is_bare else convert(self.estimator)
+        blank.param_distributions = blank.sampler = blank.metric = None
         twin: Self = BaseSearchCV.__sklearn_clone__(blank)
-        twin.estimator = with_last_step(twin.estimator, self._last()) if is_bare else twin.estimator
+        if is_bare:
+            twin.estimator = with_model(twin.estimator, Final.of(self.estimator).model)
+        twin.metric = self.metric
         twin.param_distributions = copy.copy(self.param_distributions)
         twin.sampler = self.sampler  # never changed, and some hold a lock that cannot be copied
         return pass_on_lineage(self, twin)
 
     def __sklearn_tags__(self) -> Any:
         task = self._task()
-        tags = BaseSearchCV.__sklearn_tags__(self._as(self._wrapped(task), None))
+        tags = BaseSearchCV.__sklearn_tags__(self._as(self._blank(), None))
         if task is None and not hasattr(self, "cv_results_"):
             tags.estimator_type = tags.regressor_tags = None
         return tags
 
 
-def _addressed(params: Params, prefix: str, plain: set[str]) -> Params:
-    """Send plain arguments such as `sample_weight` to the last step of a pipeline."""
-    if not prefix or get_config()["enable_metadata_routing"]:
-        return params
+class _UnsplittableError(TypeError, ValueError):
+    pass
+
+
+def _addressed(params: Params, estimator: Any, plain: set[str]) -> Params:
+    """Send plain arguments such as `callbacks` to the last step of a pipeline."""
+    prefix = "" if get_config()["enable_metadata_routing"] else Final.of(estimator).fit_prefix
     return {prefix + key if key in plain else key: value for key, value in params.items()}

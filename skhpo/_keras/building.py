@@ -5,21 +5,22 @@ from __future__ import annotations
 import functools
 import gc
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import keras
-import tensorflow as tf
-from keras.src.utils.naming import to_snake_case
 
-from skhpo._keras.objects import STATEFUL, TABLES
-from skhpo._keras.turns import name_counts
+from skhpo._keras.backends import keras_internals, runtime
+from skhpo._keras.backends.base import overrides
+from skhpo._keras.backends.keras_internals import STATEFUL, name_counts, to_snake_case
+from skhpo._keras.rows import Rows
 from skhpo.fingerprint import Reader, walk
 from skhpo.pickling import deep_copy
 
 _METRIC_NAMES = [to_snake_case(name) for name in dir(keras.metrics) if name[0].isupper()]
 _HOLDERS: dict[type, Reader] = {
     type(functools.cache(len)): gc.get_referents,  # what a cached loader has returned
-    **dict.fromkeys((tf.Variable, tf.Tensor, *TABLES), lambda leaf: []),
+    **dict.fromkeys(runtime.TENSOR_TYPES, lambda leaf: []),
 }
 
 
@@ -36,10 +37,54 @@ def build_privately(builder: Callable[..., Any], arguments: dict[str, Any]) -> k
             )
         kept = {id(obj) for obj in _reached((builder, arguments)) if _is_trained_with(obj)}
         if kept and any(id(obj) in kept for obj in _reached(model)):
-            return deep_copy(model)
+            return copy_model(model)
         return model
     finally:
         restore()
+
+
+def copy_model(model: keras.Model) -> keras.Model:
+    """Copy a model, under the distribution strategy that it was made under."""
+    strategy = getattr(model, "distribute_strategy", None)
+    with nullcontext() if strategy is None else strategy.scope():
+        return deep_copy(model)
+
+
+def output_shapes(model: keras.Model, rows: Rows, shape: tuple[Any, ...] | None = None) -> Any:
+    """Create the weights that `model` lacks, and give its outputs for their shapes and types.
+
+    A model that only its own `train_step` can run gives `None`. `shape` is that of all batches of
+    a single input, where some lengths may vary.
+    """
+    given = [array.shape[1:] for array in keras.tree.flatten(rows.parts[0]) if array is not None]
+    if isinstance(model, keras.Sequential) and not model.built and hasattr(rows.parts[0], "shape"):
+        keras_internals.build_stack(model, shape or (None, *given[0]))
+    graph = None if overrides(model, "call") else keras_internals.graph_of(model)
+    # Keras adjusts some inputs that differ from the declared ones. A call tells, or says why not.
+    if graph and [tensor.shape[1:] for tensor in keras.tree.flatten(graph[0])] == given:
+        return graph[1]
+    try:
+        with keras.StatelessScope():  # a stateful layer must not remember these rows
+            return keras_internals.call_for_inference(model, rows.inputs())
+    except Exception:
+        if overrides(model, "train_step"):
+            return None
+        raise
+
+
+def declared_inputs(model: keras.Model) -> Any:
+    """Give the model's symbolic inputs, nested as it takes them, or `None` if it has none."""
+    graph = keras_internals.graph_of(model)
+    return graph and graph[0]
+
+
+def fixed_batch_size(model: keras.Model) -> int | None:
+    inputs = keras.tree.flatten(declared_inputs(model))
+    return next((tensor.shape[0] for tensor in inputs if tensor is not None), None)
+
+
+def is_stateful(model: keras.Model) -> bool:
+    return any(getattr(layer, "stateful", False) for layer in keras_internals.all_layers(model))
 
 
 def forget_metric_names() -> None:
@@ -59,12 +104,6 @@ def snapshot(root: Any) -> Callable[[], None]:
     return restore
 
 
-def shows_training(model: keras.Model) -> bool:
-    optimizer = getattr(model, "optimizer", None)
-    stepped = optimizer is not None and int(optimizer.iterations.numpy()) > 0
-    return stepped or bool(getattr(getattr(model, "history", None), "epoch", None))
-
-
 def _reached(root: Any) -> list[Any]:
     found = walk(root, _HOLDERS, skip_opaque=True)
     return list({id(obj): obj for obj, _ in found if isinstance(obj, STATEFUL)}.values())
@@ -81,21 +120,16 @@ class _Snapshot:
     def __init__(self, obj: Any) -> None:
         self._obj = obj
         self._attributes = dict(vars(obj))
-        held = list(self._attributes.values())
-        self._tracker = self._attributes.get("_tracker")
+        self._tracker, held = keras_internals.tracked_containers(obj)
         self._was_locked = getattr(self._tracker, "locked", None)
-        held += getattr(self._tracker, "stored_ids", {}).values()
-        held += [store for _, store in getattr(self._tracker, "config", {}).values()]
+        held += self._attributes.values()
         self._contents: list[tuple[Any, Any, Any]] = [
             (container, kind, kind(container))
             for container in held
             for kind in (list, set, dict)
             if issubclass(type(container), kind)
         ]
-        variable = self._attributes.get("_value")
-        self._value = variable.read_value() if isinstance(variable, tf.Variable) else None
-        # Not Keras's flag: TensorFlow's stays on in a frozen layer, so that it can be thawed.
-        self._gets_gradients = getattr(variable, "trainable", None)
+        self._restore_value = runtime.keep_value(obj) if isinstance(obj, keras.Variable) else None
 
     def restore(self) -> None:
         vars(self._obj).clear()
@@ -105,6 +139,5 @@ class _Snapshot:
             (list.extend if kind is list else kind.update)(container, contents)
         if self._tracker is not None:
             self._tracker.locked = self._was_locked
-        if self._value is not None:
-            self._obj._value.assign(self._value)
-            self._obj._value._trainable = self._gets_gradients
+        if self._restore_value is not None:
+            self._restore_value()

@@ -8,9 +8,11 @@ from numbers import Real
 from typing import Any
 
 import keras
-from keras.src.losses.losses import LossFunctionWrapper
 
+from skhpo._keras.backends import keras_internals
+from skhpo._keras.backends.keras_internals import LossFunctionWrapper, compile_arguments
 from skhpo._sklearn.keys import UnknownKeyError
+from skhpo.pickling import deep_copy
 
 
 class UncompiledError(ValueError):
@@ -21,10 +23,6 @@ class UncompiledError(ValueError):
         )
 
 
-def compile_arguments(model: keras.Model) -> dict[str, Any]:
-    return dict(model._compile_config.config)
-
-
 def inner_optimizer(model: keras.Model) -> keras.Optimizer:
     """Look through the wrapper that mixed precision adds."""
     return getattr(model.optimizer, "inner_optimizer", model.optimizer)
@@ -32,42 +30,56 @@ def inner_optimizer(model: keras.Model) -> keras.Optimizer:
 
 def learning_rate(model: keras.Model) -> float | None:
     """Give the optimizer's rate, or `None` if it follows a schedule."""
-    rate = getattr(inner_optimizer(model), "_learning_rate", None)
+    rate = keras_internals.rate_of(inner_optimizer(model))
     # float32 holds 0.001 as 0.0010000000475.
     return float(str(rate.numpy())) if isinstance(rate, keras.Variable) else None
 
 
-def single_loss(model: keras.Model) -> keras.Loss | None:
-    """Give the loss of a model with one, as an object."""
-    losses = [loss for loss in keras.tree.flatten(model.loss) if loss is not None]
+def as_loss(given: Any) -> keras.Loss | None:
+    """Give one loss in any form that `compile` takes as an object, or `None` for anything else."""
+    losses = [loss for loss in keras.tree.flatten(given) if loss is not None]
     if len(losses) != 1 or losses[0] in ("crossentropy", "ce"):
         return None
     loss = keras.losses.get(losses[0])
     return loss if isinstance(loss, keras.Loss) else LossFunctionWrapper(loss, name=_name(loss))
 
 
-def stock_loss_name(model: keras.Model) -> str | None:
-    """Name the function behind the loss, such as ``"binary_crossentropy"``, if it is Keras's."""
-    if model.loss in ("crossentropy", "ce"):
+def stock_loss_name(given: Any) -> str | None:
+    """Name the function behind a loss, such as ``"binary_crossentropy"``, if it is Keras's."""
+    if given in ("crossentropy", "ce"):
         return "crossentropy"
-    function = getattr(single_loss(model), "fn", None)
+    loss = as_loss(given)
+    function = keras_internals.wrapped_function(loss)[0]
     is_stock = str(getattr(function, "__module__", "")).startswith("keras.")
-    return _name(function) if is_stock else None
+    return _name(function) if is_stock and keras_internals.is_stock(type(loss)) else None
 
 
-def takes_logits(model: keras.Model) -> bool:
-    loss = single_loss(model)
-    arguments = getattr(loss, "_fn_kwargs", {})
+def is_class_loss(given: Any) -> bool:
+    return any(word in str(stock_loss_name(given)) for word in ("crossentropy", "hinge"))
+
+
+def takes_logits(given: Any) -> bool:
+    loss = as_loss(given)
+    arguments = keras_internals.wrapped_function(loss)[1]
     return bool(getattr(loss, "from_logits", False) or arguments.get("from_logits"))
 
 
-def last_activation(model: keras.Model) -> str | None:
-    layer = model
-    while isinstance(layer, keras.Model) and layer.layers:
-        layer = layer.layers[-1]
-    if isinstance(layer, keras.layers.Softmax):
-        return "softmax"
-    return getattr(getattr(layer, "activation", None), "__name__", None)
+def compiled_loss(model: keras.Model, with_weights: bool = True) -> keras.Loss:
+    """Give a fresh copy of the loss over all outputs, which leaves out the model's penalties."""
+    weights = compile_arguments(model)["loss_weights"] if with_weights else None
+    names = getattr(model, "output_names", None)
+    return keras_internals.CompileLoss(deep_copy(model.loss), weights, output_names=names)
+
+
+def for_output(model: keras.Model, structure: Any, key: str | int) -> Any:
+    """Pick from losses or outputs the one that goes with a key or a place in `y`."""
+    names = list(getattr(model, "output_names", None) or ())
+    if isinstance(structure, Mapping):
+        return structure.get(names[key] if isinstance(key, int) and key < len(names) else key)
+    if isinstance(structure, list | tuple):
+        place = names.index(key) if key in names else key
+        return structure[place] if isinstance(place, int) and place < len(structure) else None
+    return structure
 
 
 def recompile(model: keras.Model, changes: Mapping[str, Any]) -> None:
@@ -83,29 +95,52 @@ def tune_optimizer(model: keras.Model, settings: Mapping[str, Any]) -> None:
     if len(settings) == 1 and isinstance(rate, float) and learning_rate(model) is not None:
         old.learning_rate = rate
         return
-    # A schedule is handed on as it is, since it may have no get_config.
-    schedule, vars(old)["_learning_rate"] = old._learning_rate, None
-    config = old.get_config() | {"learning_rate": schedule}
-    vars(old)["_learning_rate"] = schedule
-    if isinstance(schedule, keras.Variable):
+    config = keras_internals.optimizer_config(old)
+    if isinstance(config["learning_rate"], keras.Variable):
         config["learning_rate"] = learning_rate(model)
     _check_names("optimizer", type(old), settings, config)
-    new = type(old)(**config | settings)
-    vars(new).update({k: v for k, v in vars(old).items() if k.startswith("_exclude_from_weight")})
+    new = type(old)(**_own_arguments(old, config | settings))
+    vars(new).update(keras_internals.decay_exclusions(old))
     recompile(model, {"optimizer": new})
 
 
 def tune_loss(model: keras.Model, settings: Mapping[str, Any]) -> None:
     """Change arguments of the compiled loss."""
-    loss = single_loss(model)
-    if loss is None:
+    if (loss := as_loss(model.loss)) is None:
         raise UnknownKeyError(f"loss__{next(iter(settings))}", "a model without one loss", [])
+    function, arguments = keras_internals.wrapped_function(loss)
     if type(loss) is LossFunctionWrapper:
-        _check_names("loss", loss.fn, settings, {})
-        recompile(model, {"loss": LossFunctionWrapper(loss.fn, name=loss.name, **settings)})
+        _check_names("loss", function, settings, {})
+        loss = LossFunctionWrapper(
+            function, loss.reduction, loss.name, **arguments | dict(settings)
+        )
     else:
         _check_names("loss", type(loss), settings, {})
-        recompile(model, {"loss": type(loss).from_config(loss.get_config() | dict(settings))})
+        config = {key: value for key, value in loss.get_config().items() if key != "fn"}
+        loss = type(loss)(**_own_arguments(loss, config | dict(settings)))
+    recompile(model, {"loss": loss})
+
+
+def _own_arguments(obj: Any, known: Mapping[str, Any]) -> dict[str, Any]:
+    """Complete the `known` arguments of a constructor, as `get_config` may leave some out."""
+    parameters = inspect.signature(type(obj)).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    arguments = {name: value for name, value in known.items() if takes_any or name in parameters}
+    for name, parameter in parameters.items():
+        if name in known or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            continue
+        held = [vars(obj)[kept] for kept in (name, f"_{name}") if kept in vars(obj)]
+        held += [
+            value for key, value in keras_internals.wrapped_function(obj)[1].items() if key == name
+        ]
+        if held:
+            arguments[name] = deep_copy(held[0])
+        elif not keras_internals.is_stock(type(obj)):
+            raise ValueError(
+                f"{type(obj).__name__} cannot be made anew with other arguments, as its {name!r} "
+                f"is unknown. Keep it as self.{name}, or return it from get_config()."
+            )
+    return arguments
 
 
 def _check_names(

@@ -10,8 +10,9 @@ import keras
 import numpy as np
 import psutil
 
+from skhpo._keras.backends.keras_internals import all_layers, calls_of
+from skhpo._keras.building import fixed_batch_size, is_stateful
 from skhpo._keras.compiling import inner_optimizer, learning_rate
-from skhpo._keras.targets import single_labels
 from skhpo.space import Categorical, Int, Real
 
 _ADAPTIVE = (1e-4, 3e-2)
@@ -50,7 +51,7 @@ def rate_range(models: Sequence[keras.Model]) -> Real | None:
 
 def batch_range(model: keras.Model, n_rows: int, own: int) -> Int | None:
     """Give sizes that leave an epoch from about 6 to 200 steps, fit in memory, and hold `own`."""
-    if any(getattr(layer, "stateful", False) for layer in model._flatten_layers()):
+    if is_stateful(model) or fixed_batch_size(model):
         return None
     fits = _MEMORY_SHARE_OF_A_BATCH * psutil.virtual_memory().total / _bytes_per_row(model)
     high = _power_of_two(min(n_rows / 6, fits, 4096))
@@ -59,10 +60,11 @@ def batch_range(model: keras.Model, n_rows: int, own: int) -> Int | None:
     return Int(low, high, log=True) if low < high else None
 
 
-def class_weights(y: Any, metrics: Collection[str], own: Any) -> Categorical | None:
+def class_weights(
+    labels: np.ndarray | None, metrics: Collection[str], own: Any
+) -> Categorical | None:
     """Offer balanced weights where the classes are skewed and the metric cares."""
     words = ("f1", "fbeta", "f_beta", "balanced_accuracy")
-    labels = single_labels(y)
     if labels is None or own is not None or not any(w in m.lower() for m in metrics for w in words):
         return None
     counts = np.unique(labels, return_counts=True)[1]
@@ -73,9 +75,9 @@ def _bytes_per_row(model: keras.Model) -> float:
     """Estimate the activations and gradients that one row of a batch needs."""
     values = sum(
         math.prod(n or 1 for n in tensor.shape[1:])
-        for layer in model._flatten_layers()
-        for node in layer._inbound_nodes[:1]
-        for tensor in node.outputs
+        for layer in all_layers(model)
+        for _, outputs in calls_of(layer)[:1]
+        for tensor in outputs
     )
     return 3 * 4 * max(values, 1)
 

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 import numpy as np
 from keras import metrics as stock
-from keras.src.trainers.compile_utils import CompileLoss, get_metric
 from sklearn import metrics as exact
 
-from skhpo._keras.compiling import compile_arguments, single_loss, stock_loss_name
+from skhpo._keras.backends.base import Outputs, overrides
+from skhpo._keras.backends.keras_internals import (
+    compile_arguments,
+    direction_of,
+    get_metric,
+    wrapped_function,
+)
+from skhpo._keras.compiling import as_loss, stock_loss_name
 from skhpo.pickling import deep_copy
 
 Weights = np.ndarray | None
@@ -31,93 +37,113 @@ _GAMEABLE = (
 _MAY_BE_NEGATIVE = ("cosine", "poisson")
 
 
+LOSS = "loss"
+OWN_LOSS = ("test_step", "compute_loss", "evaluate", "predict_step")
+OWN_METRICS = ("test_step", "compute_metrics", "get_metrics_result", "evaluate", "predict_step")
+"""Methods whose override leaves the model's logs as the only source of its scores."""
+
+
 @dataclass(frozen=True)
 class Criterion:
-    """A metric or loss of Keras's, with its direction."""
+    """A metric of Keras's or the loss, with its direction."""
 
     name: str
     sign: int
     """1 if more is better, -1 if less."""
     measure: Any
-    """A Keras metric or loss, or the string "accuracy"."""
+    """A Keras metric, "accuracy", `LOSS`, or `None` for what only the model's logs hold."""
+    is_weighted: bool = True
+    """Keras gives sample weights to the loss and to `weighted_metrics`, and not to `metrics`."""
+    is_never_negative: bool = False
 
     @property
     def is_loss(self) -> bool:
-        return isinstance(self.measure, keras.Loss)
+        return self.measure == LOSS
 
     @property
-    def corrects_keras(self) -> bool:
+    def is_exact(self) -> bool:
+        """Whether our value can differ from Keras's log."""
         return type(self.measure) in _EXACT
 
-    @property
-    def is_never_negative(self) -> bool:
-        function = getattr(self.measure, "fn", None) or getattr(self.measure, "_fn", self.measure)
-        name = str(getattr(function, "__name__", type(function).__name__)).lower()
-        return function.__module__.startswith("keras.") and not name.startswith(_MAY_BE_NEGATIVE)
-
-    def __call__(self, y: Any, outputs: Any, weights: Weights) -> float:
-        """Compute it from encoded targets and raw outputs. Per-class values are averaged."""
-        measure = self.measure
-        if isinstance(measure, str):
-            measure = get_metric(measure, y, outputs)
-        if (compute := _EXACT.get(type(measure))) is not None:
-            y = np.asarray(y, dtype=float).reshape(len(y), -1)
-            return float(compute(measure, y, np.asarray(outputs, float).reshape(y.shape), weights))
-        measure = deep_copy(measure)
-        if self.is_loss:
-            measure.reduction = "sum_over_batch_size"
-            mean = float(measure(y, outputs, weights))
-            return mean if weights is None else mean / float(np.mean(weights))
+    def __call__(self, y: Any, outputs: Outputs, weights: Weights) -> float:
+        """Compute a metric of one output. Per-class values are averaged."""
+        weights = weights if self.is_weighted else None
+        (y,), (values,) = keras.tree.flatten(y), keras.tree.flatten(outputs.values)
+        if (compute := _EXACT.get(type(self.measure))) is not None:
+            return float(
+                compute(
+                    self.measure, *_as_table(y, values, weights, outputs.attachments[0].get("mask"))
+                )
+            )
+        measure = (
+            get_metric(self.measure, y, values)
+            if isinstance(self.measure, str)
+            else deep_copy(self.measure)
+        )
         measure.reset_state()
-        y, outputs = keras.tree.map_structure(keras.ops.convert_to_tensor, (y, outputs))
-        measure.update_state(y, outputs, sample_weight=weights)
-        return float(np.mean(measure.result()))
+        y, weights = (None if a is None else keras.ops.convert_to_tensor(a) for a in (y, weights))
+        measure.update_state(y, outputs.only(0).tensors(), sample_weight=weights)
+        result = keras.tree.map_structure(keras.ops.convert_to_numpy, measure.result())
+        return float(np.mean(result[self.name] if isinstance(result, dict) else result))
 
 
-def choose_criterion(model: keras.Model, is_regression: bool = False) -> Criterion:
-    """Take the first compiled metric that can rank candidates, else the loss."""
+def choose_criterion(
+    model: keras.Model,
+    is_regression: bool = False,
+    metric: Any = None,
+    direction: str | None = None,
+) -> Criterion:
+    """Read `metric`. By default, take the first compiled one that can rank, else the loss."""
+    sign = None if direction is None else _DIRECTIONS[direction]
     arguments = compile_arguments(model)
-    has_one_output = len(getattr(model, "output_names", [None])) == 1
-    listed = keras.tree.flatten([arguments["metrics"], arguments["weighted_metrics"]])
-    for given in listed if has_one_output else ():
-        if given is not None and _can_rank(resolve(given), is_regression):
-            return criterion(given)
-    return loss_criterion(model)
-
-
-def _can_rank(metric: Any, is_regression: bool) -> bool:
-    # Keras accepts accuracy on quantities, and gives every model about 0.
-    is_accuracy = metric == "accuracy" or type(metric) in (stock.Accuracy, stock.BinaryAccuracy)
-    return type(metric) not in _GAMEABLE and not (is_regression and is_accuracy)
+    plain, weighted = (_by_name(arguments[key]) for key in ("metrics", "weighted_metrics"))
+    compiled = plain | {name: given for name, given in weighted.items() if name not in plain}
+    outputs = getattr(model, "output_names", None) or [None]
+    has_several = len(outputs) > 1 or len(keras.tree.flatten(model.loss)) > 1
+    if metric is None:
+        usable = (
+            name for name, given in compiled.items() if _can_rank(resolve(given), is_regression)
+        )
+        metric = LOSS if has_several else next(usable, LOSS)
+    if isinstance(metric, str):
+        metric = metric.removeprefix("val_")
+        if metric == LOSS:
+            name = None if has_several else stock_loss_name(model.loss)
+            is_known = name is not None and not overrides(model, *OWN_LOSS)
+            return Criterion(
+                name or LOSS,
+                sign or -1,
+                LOSS,
+                True,
+                is_known and _is_never_negative(as_loss(model.loss)),
+            )
+        if metric not in compiled and _is_log(model, metric, has_several):
+            # Keras prefixes the metrics of several outputs, as in "digit_accuracy".
+            tails = (given for name, given in compiled.items() if metric.endswith(f"_{name}"))
+            sign = sign or (-1 if metric.endswith(LOSS) else criterion(next(tails, metric)).sign)
+            return Criterion(metric, sign, None)
+    found = criterion(compiled.get(metric, metric) if isinstance(metric, str) else metric, sign)
+    if has_several:
+        raise ValueError(
+            f"The model has several outputs, so say which one {found.name!r} is about, as in "
+            f"metric='{outputs[0] or 'output'}_{found.name}'."
+        )
+    return replace(found, is_weighted=found.name not in plain)
 
 
 def criterion(given: Any, sign: int | None = None) -> Criterion:
     """Read a metric in any form that `compile` takes. `sign` overrides its direction."""
-    metric = resolve(given)
+    try:
+        metric = resolve(given)
+    except ValueError:  # the name of a log
+        metric = None
     name = given if isinstance(given, str) else metric.name
-    sign = sign or _sign(metric)
-    if sign is None:
+    if (sign := sign or _sign(metric)) is None:
         raise ValueError(
             f"The metric {name!r} does not say whether more or less of it is better. Give it the "
-            "attribute direction = 'maximize' or 'minimize', compile a standard metric before it, "
-            "or pass scoring=."
+            "attribute direction = 'maximize' or 'minimize', or pass direction= to the search."
         )
-    return Criterion(name, sign, metric)
-
-
-def loss_criterion(model: keras.Model) -> Criterion:
-    """The compiled loss alone: penalties differ between candidates, so they are left out."""
-    if model.loss is None:
-        raise ValueError(
-            "The model was compiled with no loss and no usable metric, so there is nothing to "
-            "score it by. Compile it with a metric, or pass scoring=."
-        )
-    names = getattr(model, "output_names", None)
-    loss = single_loss(model) if len(names or [None]) == 1 else None
-    if loss is None:
-        weights = compile_arguments(model)["loss_weights"]
-        loss = CompileLoss(model.loss, weights, output_names=names)
-    return Criterion(stock_loss_name(model) or "loss", -1, deep_copy(loss))
+    return Criterion(name, sign, metric, is_never_negative=_is_never_negative(metric))
 
 
 def resolve(given: Any) -> Any:
@@ -127,18 +153,64 @@ def resolve(given: Any) -> Any:
     return get_metric(given, None, None)
 
 
+def _by_name(metrics: Any) -> dict[str, Any]:
+    given = (metric for metric in keras.tree.flatten(metrics) if metric is not None)
+    return {metric if isinstance(metric, str) else resolve(metric).name: metric for metric in given}
+
+
+def _can_rank(metric: Any, is_regression: bool) -> bool:
+    # Keras accepts accuracy on quantities, and gives every model about 0.
+    is_accuracy = metric == "accuracy" or type(metric) in (stock.Accuracy, stock.BinaryAccuracy)
+    return type(metric) not in _GAMEABLE and not (is_regression and is_accuracy)
+
+
+def _is_log(model: keras.Model, name: str, has_several: bool) -> bool:
+    """Say whether `name` can only be the key of one of the model's logs."""
+    if any(metric.name == name for metric in model.metrics):
+        return True
+    try:
+        resolve(name)
+    except ValueError:
+        if has_several or overrides(model, *OWN_METRICS):
+            return True
+        raise ValueError(
+            f"metric={name!r} is neither a compiled metric nor one of Keras's. Check the name."
+        ) from None
+    return False
+
+
+def _is_never_negative(measure: Any) -> bool:
+    function = wrapped_function(measure)[0] or measure
+    name = str(getattr(function, "__name__", type(function).__name__)).lower()
+    return str(getattr(function, "__module__", "")).startswith("keras.") and not name.startswith(
+        _MAY_BE_NEGATIVE
+    )
+
+
 def _sign(metric: Any) -> int | None:
     if metric == "accuracy":
         return 1
-    function = getattr(metric, "_fn", None)
+    function = wrapped_function(metric)[0]
     for owner in (metric, function):
-        for attribute in ("direction", "_direction"):
-            if (stated := str(getattr(owner, attribute, None))) in _DIRECTIONS:
-                return _DIRECTIONS[stated]
+        for stated in (getattr(owner, "direction", None), direction_of(owner)):
+            if str(stated) in _DIRECTIONS:
+                return _DIRECTIONS[str(stated)]
     if isinstance(function, keras.Loss):
         return -1
     home = str(getattr(function, "__module__", ""))
     return {"keras.src.losses": -1, "keras.src.metrics": 1}.get(home.rpartition(".")[0])
+
+
+def _as_table(y: Any, values: Any, weights: Weights, mask: Any) -> tuple[Any, Any, Weights]:
+    """Give a row for each step that is not masked, and a column for each output."""
+    values = np.asarray(values, dtype=float)
+    steps = values.shape[:-1] if values.ndim > 1 else values.shape
+    values = values.reshape(int(np.prod(steps)), -1)
+    kept = slice(None) if mask is None else np.ravel(mask).astype(bool)
+    if weights is not None:
+        weights = np.reshape(weights, (steps[0], -1))
+        weights = np.broadcast_to(weights, (steps[0], len(values) // steps[0])).ravel()[kept]
+    return np.asarray(y, dtype=float).reshape(values.shape)[kept], values[kept], weights
 
 
 def _spread(weights: Weights, like: np.ndarray) -> np.ndarray:
@@ -204,7 +276,7 @@ def _r2(metric: Any, y: np.ndarray, values: np.ndarray, weights: Weights) -> flo
 
 def _correlation(metric: Any, y: np.ndarray, values: np.ndarray, weights: Weights) -> float:
     # Keras correlates within each row by default, which one output does not allow.
-    axis = 0 if y.shape[1] == 1 or metric._fn_kwargs.get("axis", -1) == 0 else 1
+    axis = 0 if y.shape[1] == 1 or wrapped_function(metric)[1].get("axis", -1) == 0 else 1
     spread = _spread(weights if axis == 0 else None, y)
 
     def mean(array: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import keras
@@ -12,8 +13,9 @@ from scikeras._utils import accepts_kwargs, route_params
 from scikeras.wrappers import BaseWrapper
 
 from skhpo._keras import compiling
-from skhpo._keras.building import build_privately
-from skhpo._keras.inline.builder import Builder, as_builder
+from skhpo._keras.building import build_privately, copy_model
+from skhpo._keras.inline import blame
+from skhpo._keras.sources import InlineSource, ModelSource, TunerSource, as_source
 from skhpo._sklearn.keys import UnknownKeyError
 from skhpo.pickling import deep_copy
 
@@ -28,13 +30,13 @@ _ROUTES = {
 
 def builder_of(wrapper: BaseWrapper) -> Callable[..., Any] | keras.Model:
     given = wrapper.model if wrapper.model is not None else wrapper.build_fn
-    builder = getattr(wrapper, "_keras_build_fn", None) if given is None else given
+    builder = as_source(getattr(wrapper, "_keras_build_fn", None) if given is None else given)
     if not callable(builder):
         raise TypeError(
             f"The wrapper's model must be a Keras model or a function that returns one, got "
             f"{given!r}."
         )
-    return as_builder(builder)
+    return builder
 
 
 def builder_arguments(wrapper: BaseWrapper) -> dict[str, inspect.Parameter]:
@@ -42,7 +44,7 @@ def builder_arguments(wrapper: BaseWrapper) -> dict[str, inspect.Parameter]:
     builder = builder_of(wrapper)
     if isinstance(builder, keras.Model):
         return {}
-    if isinstance(builder, Builder):
+    if isinstance(builder, ModelSource):
         return builder.arguments
     parameters = inspect.signature(builder).parameters
     return {
@@ -50,9 +52,16 @@ def builder_arguments(wrapper: BaseWrapper) -> dict[str, inspect.Parameter]:
     }
 
 
+def own_parameters() -> set[str]:
+    """Name the parameters that act through the wrapper, whatever a builder does with them."""
+    return {*inspect.signature(BaseWrapper).parameters, "class_weight", *_SUPPLIED}
+
+
 def takes_any(wrapper: BaseWrapper) -> bool:
     builder = builder_of(wrapper)
-    return not isinstance(builder, keras.Model | Builder) and accepts_kwargs(builder)
+    if isinstance(builder, keras.Model | ModelSource):
+        return isinstance(builder, TunerSource) and not builder.variables
+    return bool(accepts_kwargs(builder))
 
 
 def plain_name(key: str) -> str:
@@ -60,7 +69,8 @@ def plain_name(key: str) -> str:
     if key == "optimizer__learning_rate":
         return "learning_rate"
     route, _, name = key.partition("__")
-    return name if route in ("model", "fit", "compile") and name and "__" not in name else key
+    is_alias = route in ("model", "fit", "compile") and "__" not in name
+    return name if is_alias and name not in ("", "callbacks") else key  # both lists of those run
 
 
 def set_parameter(wrapper: BaseWrapper, key: str, value: Any) -> None:
@@ -114,17 +124,18 @@ def make_model(wrapper: BaseWrapper) -> keras.Model:
     if isinstance(builder, keras.Model):
         if arguments:
             raise UnknownKeyError(min(arguments), "a model instance, which has no builder", params)
-        model = deep_copy(builder)
+        model = copy_model(builder)
     else:
         wanted = builder_arguments(wrapper).items()
         missing = [n for n, p in wanted if p.default is p.empty and n not in arguments]
         # An inline model knows for itself which of its variables a candidate needs.
-        if missing and not isinstance(builder, Builder):
+        if missing and not isinstance(builder, ModelSource):
             raise TypeError(
                 f"The function that builds the model needs {missing[0]!r}. Add it to the search "
                 "space, or give it a default."
             )
-        model = build_privately(builder, arguments)
+        is_private = isinstance(builder, InlineSource)
+        model = builder(**arguments) if is_private else build_privately(builder, arguments)
     if not model.compiled:
         _compile(wrapper, model)
     elif "compile_kwargs" not in builder_arguments(wrapper):
@@ -142,16 +153,33 @@ def make_model(wrapper: BaseWrapper) -> keras.Model:
     return model
 
 
+def tuner_arguments(wrapper: BaseWrapper) -> dict[str, Any]:
+    """Give the arguments that a `HyperModel`'s own `fit` passes to Keras."""
+    if not isinstance(builder := builder_of(wrapper), TunerSource):
+        return {}
+    return builder.fit_arguments(
+        route_params(vars(wrapper), "model", getattr(wrapper, "_user_params", ()))
+    )
+
+
+def explaining(wrapper: BaseWrapper) -> AbstractContextManager[None]:
+    """Blame an error on the layer of an inline model that raised it."""
+    return (
+        blame.pointing_at(None) if isinstance(builder_of(wrapper), InlineSource) else nullcontext()
+    )
+
+
 def _arguments(wrapper: BaseWrapper, params: dict[str, Any], rate: Any) -> dict[str, Any]:
     names = builder_arguments(wrapper)
     arguments = route_params(params, "model", getattr(wrapper, "_user_params", ()), strict=True)
-    if "learning_rate" in names and rate is not None:
+    is_open_to_any = isinstance(builder_of(wrapper), TunerSource) and not names
+    if ("learning_rate" in names or is_open_to_any) and rate is not None:
         arguments["learning_rate"] = rate
     elif "learning_rate" not in names and "model__learning_rate" not in params:
         arguments.pop("learning_rate", None)
     supplied = wrapper._get_metadata, lambda: _compile_kwargs(wrapper), wrapper.get_params
     for name, supply in zip(_SUPPLIED, supplied, strict=True):
-        if name in names or takes_any(wrapper):
+        if name in names or (takes_any(wrapper) and not is_open_to_any):
             arguments[name] = supply()
     return arguments
 
@@ -190,6 +218,6 @@ def _changes(wrapper: BaseWrapper, model: keras.Model, passed: dict[str, Any]) -
     if isinstance(wrapper.optimizer, str) and same_optimizer:
         del changes["optimizer"]
     loss = getattr(changes.get("loss"), "__name__", None)
-    if isinstance(wrapper.loss, str) and loss and loss == compiling.stock_loss_name(model):
+    if isinstance(wrapper.loss, str) and loss and loss == compiling.stock_loss_name(model.loss):
         del changes["loss"]
     return changes

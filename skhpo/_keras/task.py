@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import weakref
+import warnings
 from typing import Any, Literal
 
 import keras
@@ -13,58 +13,84 @@ import scipy.sparse
 from sklearn.utils.multiclass import type_of_target
 
 from skhpo._keras import routing
-from skhpo._keras.compiling import compile_arguments, last_activation, stock_loss_name
-from skhpo._keras.inline.builder import Builder, as_builder
+from skhpo._keras.adapting import Adaptation
+from skhpo._keras.backends.keras_internals import compile_arguments, graph_of, origin_of
+from skhpo._keras.compiling import is_class_loss, stock_loss_name
 from skhpo._keras.metrics import resolve
-from skhpo._keras.wrappers import KerasRegressor, Mended
+from skhpo._keras.seeding import seeded
+from skhpo._keras.sources import InlineSource, as_source
+from skhpo._keras.wrappers import KerasRegressor, KerasWrapper
 
 Task = Literal["classification", "regression"]
 
-_CLASS_LOSSES = ("crossentropy", "cross_entropy", "hinge")
 _EITHER_LOSSES = (None, "kl_divergence", "dice", "tversky", "circle")
 _CLASS_METRICS = ("accuracy", "confusion", "f_score", "hinge", "iou")
 _ROW_SHAPES = [(32,), (32, 32, 3), (32, 32)]
 _CLASS_META = {"target_type_": "multiclass", "n_classes_": 3, "classes_": np.arange(3)}
 
-_probed: weakref.WeakKeyDictionary[Any, Task | None] = weakref.WeakKeyDictionary()
-
 
 def task_of_model(model: keras.Model) -> Task | None:
-    """Read the loss, and where that is the user's own, the metrics and the last layer."""
+    """Read the loss, and where that is the user's own, the metrics and the output."""
     if not model.compiled:
         return None
-    if (loss := stock_loss_name(model)) not in _EITHER_LOSSES:
-        return "classification" if any(w in str(loss) for w in _CLASS_LOSSES) else "regression"
+    if len(keras.tree.flatten(model.loss)) > 1:
+        return None
+    if stock_loss_name(model.loss) not in _EITHER_LOSSES:
+        return "classification" if is_class_loss(model.loss) else "regression"
     arguments = compile_arguments(model)
     for given in keras.tree.flatten([arguments["metrics"], arguments["weighted_metrics"]]):
         metric = None if given is None else resolve(given)
         home = metric if isinstance(metric, str) else type(metric).__module__.rpartition(".")[2]
         if home.startswith(_CLASS_METRICS):
             return "classification"
-    return "classification" if last_activation(model) == "softmax" else None
+    return "classification" if _ends_in_softmax(model) else None
+
+
+def _ends_in_softmax(last: Any) -> bool:
+    if isinstance(last, keras.Model):
+        if (graph := graph_of(last)) is not None:
+            origins = [origin_of(output) for output in keras.tree.flatten(graph[1])]
+            return len(origins) == 1 and origins[0] is not None and _ends_in_softmax(origins[0][0])
+        return (
+            type(last) is keras.Sequential
+            and bool(last.layers)
+            and _ends_in_softmax(last.layers[-1])
+        )
+    return (
+        type(last).__name__ == "Softmax"
+        or getattr(last, "activation", None) is keras.activations.softmax
+    )
 
 
 def task_of_builder(builder: Any, params: dict[str, Any]) -> Task | None:
     """Build once to see; `params` has values for any arguments without a default."""
-    if isinstance(inline := as_builder(builder), Builder):
-        return task_of_model(inline.example())
-    if isinstance(builder, keras.Model):
-        return task_of_model(builder)
-    if builder not in _probed:
-        _probed[builder] = _probe(KerasRegressor(builder, random_state=0), params)
-    return _probed[builder]
+    if isinstance(source := as_source(builder), InlineSource):
+        with seeded(0):
+            return task_of_model(
+                Adaptation().build(lambda: source.blueprint.first(source.blueprint.build)[1])
+            )
+    if isinstance(source, keras.Model):
+        return task_of_model(source)
+    return _probe(KerasRegressor(source, random_state=0), params)
 
 
-def forget(builder: Any) -> None:
-    _probed.pop(builder, None)
+def kind_of_target(y: Any) -> str:
+    """Give scikit-learn's name for one array of targets, and "unknown" for anything else."""
+    with contextlib.suppress(ValueError, TypeError), warnings.catch_warnings(action="ignore"):
+        return str(type_of_target(y))
+    return "unknown"
 
 
 def looks_like_classes(y: Any, model: keras.Model) -> bool:
     """Say whether a model of unknown task is being used to classify."""
-    kind = type_of_target(y)
-    outputs = getattr(model, "output_shape", (None, 1)) if model.built else (None, 1)
-    one_per_class = kind == "multiclass" and outputs[-1] > 1
-    return one_per_class or kind in ("binary", "multilabel-indicator")
+    kind = kind_of_target(y)
+    outputs = getattr(model, "output_shape", (None, 1)) if graph_of(model) else (None, 1)
+    if not isinstance(outputs, tuple) or len(keras.tree.flatten(model.loss)) > 1:
+        return False
+    return (kind == "multiclass" and (outputs[-1] or 0) > 1) or kind in (
+        "binary",
+        "multilabel-indicator",
+    )
 
 
 def predicts_quantities(model: keras.Model, y: Any) -> bool:
@@ -73,7 +99,7 @@ def predicts_quantities(model: keras.Model, y: Any) -> bool:
     return task_of_model(model) == "regression" and not np.isin(values, (0, 1)).all()
 
 
-def _probe(wrapper: Mended, params: dict[str, Any]) -> Task | None:
+def _probe(wrapper: KerasWrapper, params: dict[str, Any]) -> Task | None:
     arguments = routing.builder_arguments(wrapper)
     required = {name for name, argument in arguments.items() if argument.default is argument.empty}
     needed = {key: value for key, value in params.items() if routing.plain_name(key) in required}
@@ -89,9 +115,9 @@ def _probe(wrapper: Mended, params: dict[str, Any]) -> Task | None:
     return None
 
 
-def _try(wrapper: Mended, params: dict[str, Any], meta: dict[str, Any]) -> Task | None:
+def _try(wrapper: KerasWrapper, params: dict[str, Any], meta: dict[str, Any]) -> Task | None:
     twin = copy.copy(wrapper)
     twin.__dict__.update(meta)
     with contextlib.suppress(Exception):  # `fit` builds it again, and reports what is wrong
-        return task_of_model(twin.set_params(**params)._build_keras_model())
+        return task_of_model(Adaptation().build(twin.set_params(**params)._build_keras_model))
     return None

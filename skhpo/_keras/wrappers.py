@@ -1,4 +1,4 @@
-"""scikeras's wrappers, mended, on the fast trainer."""
+"""scikeras's wrappers, corrected, through which every Keras model is built and trained."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import copy
 import functools
 from collections import defaultdict
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import keras
@@ -15,25 +14,40 @@ import scikeras.wrappers
 import scipy.sparse
 from scikeras._utils import route_params
 from scikeras.utils import metric_name
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils import ClassifierTags, RegressorTags, check_array, check_consistent_length
-from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skhpo._keras import epochs as stopping
-from skhpo._keras import routing, trainer, turns
-from skhpo._keras.epochs import Layout
-from skhpo._keras.rows import Rows
-from skhpo._keras.targets import Labels, Values, single_labels
+from skhpo._keras import callbacks as hooks
+from skhpo._keras import leaks, routing, targets, training
+from skhpo._keras.adapting import Adaptation, unadapted
+from skhpo._keras.backends import plain, selection
+from skhpo._keras.backends.base import DEFAULT_BATCH_SIZE, Backend, Outputs, overrides
+from skhpo._keras.building import fixed_batch_size, is_stateful, output_shapes
+from skhpo._keras.inputs import Inputs
+from skhpo._keras.rows import Data, Rows, batch_shape, first_rows, is_batched, sorted_out, unbundled
+from skhpo._keras.seeding import seeded
+from skhpo._keras.targets import Labels, Several, Values
+from skhpo._keras.training import FitContext
 from skhpo.engine.options import draw_seed
-from skhpo.pickling import SelfPickling, deep_copy
+from skhpo.pickling import SelfPickling
+
+_LEAST_ROWS_TO_SCORE_AT_ONCE = 128
+_PREDICT_HOOKS = [name for name in dir(keras.callbacks.Callback) if name.startswith("on_predict_")]
 
 
-class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
+class KerasWrapper(SelfPickling, scikeras.wrappers.BaseWrapper):
     """What the classifier and the regressor share."""
 
-    _layout = Layout()
+    _context = FitContext()
     """Set by a search for the next fit."""
+    _is_traceable = _was_adapted = False
+    _adapted_on: Data | None = None
+
+    @property
+    def feature_encoder(self) -> Any:
+        return Inputs()
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters by plain or routed name. One that could have no effect raises."""
@@ -42,14 +56,27 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
             routing.set_parameter(self, key, params[key])
         return self
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **kwargs: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **kwargs: Any) -> Self:
         """Build a fresh model and train it. `kwargs` takes the arguments of `keras.fit`."""
         if not (self.warm_start and self.initialized_):
-            self._forget(self._layout.classes)
+            self._forget(self._context.classes)
         return scikeras.wrappers.BaseWrapper.fit(self, X, y, sample_weight, **kwargs)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Give the accuracy of a classifier, or the R² of a regressor."""
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Give the accuracy of a classifier, or the R² of a regressor.
+
+        Several outputs give the mean of those, and no targets give the negative loss.
+        """
+        X, y = sorted_out(X, y)
+        if y is None:
+            return -float(self._evaluate(self._data(X, None, sample_weight))["loss"])
+        if isinstance(encoder := self.target_encoder_, Several):
+            given, found = targets.by_key(y), targets.by_key(self.predict(X))
+            scorers = {Labels: accuracy_score, Values: r2_score}
+            parts = ((scorers[type(own)], key) for key, own in encoder.encoders_.items())
+            return float(
+                np.mean([f(given[k], found[k], sample_weight=sample_weight) for f, k in parts])
+            )
         arguments = route_params(self.get_params(deep=False), "score", pass_filter=())
         return self.scorer(y, self.predict(X), sample_weight=sample_weight, **arguments)
 
@@ -60,7 +87,7 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
         twin.__dict__.pop("classes_", None)
         for key, value in self.get_params(deep=False).items():
             if "callbacks" in key and value is not None:
-                setattr(twin, key, deep_copy(value))
+                setattr(twin, key, hooks.copies(value))
         if hasattr(self, "_metadata_request"):
             twin._metadata_request = clone(self._metadata_request, safe=False)
         return twin
@@ -76,158 +103,310 @@ class Mended(SelfPickling, scikeras.wrappers.BaseWrapper):
 
     def _forget(self, classes: Any) -> None:
         for name in list(vars(self)):
-            if name.endswith("_") or name in ("_fit_callbacks", "_predict_callbacks"):
+            if name.endswith("_") or name in ("_fit_callbacks", "_predict_callbacks", "_recorder"):
                 delattr(self, name)
 
     def _seed(self) -> int | None:
         state = self.random_state
         return None if state is None else draw_seed(copy.deepcopy(state))
 
-    def _validate_data(
-        self, X: Any = None, y: Any = None, reset: bool = False, y_numeric: bool = False
-    ) -> tuple[Any, Any]:
-        if y is not None:
-            y = y.toarray() if scipy.sparse.issparse(y) else y
-            dtype = "numeric" if y_numeric else None
-            y = check_array(
-                np.asarray(y), ensure_2d=False, allow_nd=True, dtype=dtype, input_name="y"
-            )
-            if reset:
-                self.target_type_ = self._type_of_target(y)
-                self.y_dtype_, self.y_ndim_ = y.dtype, y.ndim
-        elif reset:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        if X is not None:
-            X = self._validate_features(X, reset)
-            check_consistent_length(X, y)
-        return X, y
+    def _epochs(self) -> Any:
+        return getattr(self, "fit__epochs", self.epochs)
 
-    def _validate_features(self, X: Any, reset: bool) -> Any:
-        try:
+    def _fit_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Gather the arguments of `keras.fit` from the parameters and from those `given`."""
+        own = route_params(self.get_params(deep=False), "fit", {*self._fit_kwargs, "class_weight"})
+        own = {name: value for name, value in own.items() if not name.startswith("callbacks")}
+        self._initialize_callbacks()
+        layers = own | {"callbacks": self._fit_callbacks}, given, routing.tuner_arguments(self)
+        callbacks = hooks.as_list([layer.get("callbacks") for layer in layers])
+        return layers[0] | layers[1] | layers[2] | {"callbacks": callbacks}
+
+    def _checked_features(self, X: Any, reset: bool) -> Any:
+        if is_batched(X):
+            if reset and (shape := batch_shape(X)) is not None:
+                self.X_shape_, self.n_features_in_ = shape, shape[-1] if len(shape) == 2 else None
+            return X
+        encoder = self.feature_encoder if reset else self.feature_encoder_
+        if keras.tree.is_nested(X) or getattr(encoder, "by_name_", None) is not None:
+            return X
+        if not isinstance(encoder, Inputs):  # scikeras hands a subclass's encoder an array
             X = validate_data(self, X, reset=reset, accept_sparse="csr", allow_nd=True)
-            X = X.astype(float) if X.dtype == object else X
-        except ValueError as error:
-            if "string" in str(error):
-                raise ValueError(
-                    f"A Keras model needs numbers, but X holds text ({error}). Encode those "
-                    "columns first, in a Pipeline with OneHotEncoder or TfidfVectorizer."
-                ) from None
-            raise
+        else:
+            X = X if hasattr(X, "shape") else np.asarray(X)
+            validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=len(X.shape) > 1)
         if reset:
-            self.X_dtype_, self.X_shape_ = X.dtype, X.shape
-        elif X.shape[1:] != self.X_shape_[1:]:
-            raise ValueError(
-                f"Each row of X has shape {X.shape[1:]}, but the model was fitted on rows of "
-                f"shape {self.X_shape_[1:]}."
+            self.X_dtype_, self.X_shape_ = (
+                getattr(X[:1].values if hasattr(X, "iloc") else X, "dtype", None),
+                tuple(X.shape),
             )
         return X
 
+    def _checked_targets(self, y: Any, reset: bool) -> Any:
+        if y is None or keras.tree.is_nested(y):
+            return y
+        dense = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
+        is_mixed = hasattr(y, "columns") and dense.dtype == object
+        dtype = None if is_classifier(self) or is_mixed else "numeric"
+        dense = check_array(
+            dense,
+            ensure_2d=False,
+            allow_nd=True,
+            dtype=dtype,
+            input_name="y",
+            ensure_all_finite=is_classifier(self),
+        )
+        if reset and not is_mixed:
+            self.target_type_ = (
+                self._type_of_target(dense)
+                if dense.ndim < 3 and not _has_gaps(dense)
+                else "unknown"
+            )
+            self.y_dtype_, self.y_ndim_ = dense.dtype, dense.ndim
+        return (
+            y if hasattr(y, "iloc") and (is_mixed or dense.dtype == np.asarray(y).dtype) else dense
+        )
+
     def _build_keras_model(self) -> keras.Model:
-        with turns.seeded(self._seed()):
+        with seeded(self._seed()):
             return routing.make_model(self)
 
     def _initialize(self, X: Any, y: Any = None) -> tuple[Any, Any]:
-        with turns.seeded(self._seed()):
-            X, y = super()._initialize(X, y)
-            outputs = trainer.build(self.model_, Rows(self.feature_encoder_.transform(X[:2])))
-        if hasattr(self.target_encoder_, "adapt"):
-            self.target_encoder_.adapt(self.model_, outputs)
+        with seeded(self._seed()):
+            X, y, adaptation = self._build(*sorted_out(X, y))
+            self._complete(X, y, None, adaptation, self._fit_arguments({}))
+            self._calibrate(self._data(X, y))
         return X, y
 
+    def _build(self, X: Any, y: Any) -> tuple[Any, Any, Adaptation]:
+        """Read the data and call the builder, which may ask what the data is like."""
+        X, y = self._checked_features(X, reset=True), self._checked_targets(y, reset=True)
+        known, seen = getattr(self, "classes_", None), y
+        if is_batched(X) and is_classifier(self):
+            seen = (*first_rows(X).parts, None)[1]
+        is_table = hasattr(y, "columns") and np.asarray(y).dtype == object
+        if keras.tree.is_nested(seen) or is_table:
+            self.target_encoder_ = Several(self._context.classes).fit(seen)
+        elif seen is None and is_classifier(self):
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        else:
+            self.target_encoder_ = self.target_encoder.fit(
+                None if seen is None else np.asarray(seen)
+            )
+        self.feature_encoder_ = self.feature_encoder.fit(X)
+        for encoder in (self.target_encoder_, self.feature_encoder_):
+            self.__dict__.update(getattr(encoder, "get_metadata", dict)())
+        adaptation = Adaptation()
+        self.model_ = adaptation.build(functools.partial(routing.make_model, self))
+        if targets.are_several(self.model_, y):
+            self.target_encoder_ = Several(
+                known if isinstance(known, dict) else self._context.classes
+            ).fit(y)
+        if isinstance(self.feature_encoder_, Inputs) and not is_batched(X):
+            self.feature_encoder_.adapt(self.model_, X)
+        return X, y, adaptation
+
+    def _complete(
+        self,
+        X: Any,
+        y: Any,
+        rows: np.ndarray | None,
+        adaptation: Adaptation,
+        arguments: dict[str, Any],
+    ) -> None:
+        """Adapt the model's preprocessing to `rows`, create its weights, and suit `y` to it."""
+        inputs = self._inputs(X) if rows is None else self._inputs(X).only(rows)
+        if unadapted(self.model_):
+            steps = arguments.get("steps_per_epoch") if is_batched(X) else None
+            self.model_ = adaptation.adapt(self.model_, inputs, steps, self._build_keras_model)
+            self._was_adapted, self._adapted_on = True, inputs if self._context.is_fold else None
+        size = training.batch_size(arguments.get("batch_size"), inputs) or DEFAULT_BATCH_SIZE
+        head = first_rows(
+            inputs, fixed_batch_size(self.model_) or (size if is_stateful(self.model_) else 2)
+        )
+        with routing.explaining(self):
+            outputs = output_shapes(self.model_, head, batch_shape(X) if is_batched(X) else None)
+        if (
+            is_batched(X)
+            and isinstance(labels := self.target_encoder_, Labels)
+            and not labels.is_matrix_
+        ):
+            self.classes_ = labels.classes_ = np.arange(max(outputs.shape[-1], 2))
+        if hasattr(self.target_encoder_, "adapt"):
+            self.target_encoder_.adapt(self.model_, self.model_.loss, outputs)
+
+    def _calibrate(self, data: Data) -> None:
+        def sample() -> tuple[Any, Outputs]:
+            rows = first_rows(data, self._scoring_size(data))
+            with keras.StatelessScope():
+                return rows.targets()[0], plain.forward(self.model_, rows, len(rows))
+
+        if hasattr(self.target_encoder_, "calibrate"):
+            self.target_encoder_.calibrate(sample)
+
     def _fit(self, X: Any, y: Any, sample_weight: Any, warm_start: bool, **kwargs: Any) -> None:
-        layout, seed = self.__dict__.pop("_layout", Layout()), self._seed()
-        with turns.seeded(None if seed is None else seed + kwargs["initial_epoch"]):
-            if (self.warm_start or warm_start) and self.initialized_:
-                X, y = self._validate_data(X, y)
-            else:
-                X, y = self._initialize(X, y)
-            params = self.get_params(deep=False)
-            options = route_params(params, "fit", {*self._fit_kwargs, "class_weight"})
-            options = {k: v for k, v in options.items() if not k.startswith("callbacks")} | kwargs
-            weights = self._weights(y, sample_weight, options.pop("class_weight", None))
-            if weights is not None and not weights.all():
-                used = np.flatnonzero(weights)
-                X, y, weights = X[used], y[used], weights[used]
-                layout = replace(
-                    layout, groups=None if layout.groups is None else layout.groups[used]
+        context, seed = self._context, self._seed()
+        routing.check_fit_arguments("", kwargs)
+        X, y = sorted_out(X, y)
+        try:
+            with seeded(None if seed is None else seed + kwargs["initial_epoch"]):
+                adaptation = None
+                if (self.warm_start or warm_start) and self.initialized_:
+                    y = self._checked_targets(y, reset=False)
+                else:
+                    X, y, adaptation = self._build(X, y)
+                data, arguments = self._plan(
+                    X, y, sample_weight, self._fit_arguments(kwargs), adaptation
                 )
-            history = self._train(X, y, weights, layout, options)
+                trained = training.train(self.model_, data, arguments, context)
+                self._calibrate(data)
+        finally:
+            self.__dict__.pop("_context", None)
+        if context.is_fold:
+            self._recorder = trained.recorder
+        else:
+            leaks.note_training(self.model_, X, y)
+        self.n_epochs_, self._is_traceable = trained.n_epochs, trained.is_traceable
         if not (warm_start and kwargs["initial_epoch"] and hasattr(self, "history_")):
             self.history_: dict[str, list[Any]] = defaultdict(list)
-        for name, values in history.items():
+        for name, values in trained.history.items():
             self.history_[_long_name(name)] += values
 
-    def _weights(self, y: np.ndarray, sample_weight: Any, class_weight: Any) -> np.ndarray | None:
-        if class_weight is not None:
-            raise ValueError("class_weight is for classifiers. Use sample_weight in regression.")
-        if sample_weight is None:
-            return None
-        weights = check_array(np.atleast_1d(sample_weight), ensure_2d=False, dtype=float)
-        weights = np.full(len(y), weights[0]) if np.ndim(sample_weight) == 0 else weights
-        if weights.shape != (len(y),) or not weights.any():
+    def _plan(
+        self, X: Any, y: Any, weights: Any, arguments: dict[str, Any], adaptation: Adaptation | None
+    ) -> tuple[Data, dict[str, Any]]:
+        """Give the data to train on, and the arguments with their validation data."""
+        context = self._context
+        if context.refit_epochs is not None:
+            arguments = training.for_refit(self.model_, arguments, context.refit_epochs)
+        if context.watched is not None:
+            arguments["validation_data"] = context.watched()
+        (share, is_explicit), kept = training.watched_share(arguments), None
+        if share and is_batched(X):
             raise ValueError(
-                f"sample_weight needs one entry for each of the {len(y)} rows, not all of them "
-                f"zero. It has shape {weights.shape} and {np.count_nonzero(weights)} non-zeros."
+                "Rows cannot be held out of a data set in batches. Pass validation_data."
             )
-        return weights
-
-    def _rows(self, X: Any, y: Any, weights: Any = None) -> Rows:
-        return Rows(self.feature_encoder_.transform(X), self.target_encoder_.transform(y), weights)
-
-    def _train(
-        self, X: Any, y: Any, weights: Any, layout: Layout, options: dict[str, Any]
-    ) -> dict[str, list[Any]]:
-        rows, seed = self._rows(X, y, weights), turns.draw_seed()
-        callbacks = keras.tree.flatten([self._fit_callbacks, options.pop("callbacks", None) or []])
-        n_epochs, share = options.pop("epochs"), options.pop("validation_split", 0)
-        shuffle, validation = options.pop("shuffle", True), options.pop("validation_data", None)
-        callbacks, n_epochs = stopping.schedule(callbacks, n_epochs)
-        if validation is not None:
-            validation = self._rows(*self._validate_data(*validation[:2]), *validation[2:])
-        elif share or any(map(stopping.watches_validation, callbacks)):
-            if share and not shuffle:  # the order means something, as it does to Keras
-                layout = replace(layout, in_time_order=True)
-            labels = single_labels(y) if hasattr(self, "classes_") else None
-            parts = stopping.hold_out(
-                len(rows), share or stopping.HELD_OUT_SHARE, labels, layout, seed
+        has_weights = arguments.get("class_weight") is not None and not is_batched(X)
+        labels = (
+            targets.class_labels(self.model_, y, is_classifier(self))
+            if share or has_weights
+            else None
+        )
+        if share:
+            layout = replace(context.layout(), labels=labels)
+            kept, held = training.hold_out(
+                len(self._inputs(X)), arguments, layout, self._seed() or 0
             )
-            rows, validation = map(rows.only, parts)
-        first = options.pop("initial_epoch")
-        watched_size = options.pop("validation_batch_size", None)
-        regimen = trainer.Regimen(
-            epochs=first + _count("epochs", n_epochs, least=0),
-            initial_epoch=first,
-            batch_size=_batch_size(options.pop("batch_size", None), len(y)),
-            shuffle_seed=seed if shuffle else None,
-            callbacks=callbacks,
-            validation_data=validation,
-            validation_batch_size=watched_size and _batch_size(watched_size, len(y)),
-            validation_freq=options.pop("validation_freq", 1),
-            verbose=options.pop("verbose", 0),
-            other={name: value for name, value in options.items() if value is not None},
+        if adaptation is not None:
+            self._complete(X, y, kept, adaptation, arguments)
+        data = unweighted = self._data(X, y, weights)
+        if isinstance(data, Rows):
+            training.check_rows(self.model_, data, "data", only_gaps=True)
+        if has_weights:
+            single = None if isinstance(self.target_encoder_, Several) else labels
+            by_class = targets.class_weights(
+                single, arguments.pop("class_weight"), getattr(self, "classes_", None)
+            )
+            data = self._data(
+                X, y, by_class if weights is None else by_class * _row_weights(weights, len(data))
+            )
+        if (given := arguments.get("validation_data")) is not None:
+            arguments["validation_data"] = self._validation(given)
+        elif share:
+            # Keras weighs only the training rows by class. Our own rule watches what it trains for.
+            arguments["validation_data"] = (unweighted if is_explicit else data).only(held)
+            data = data.only(kept)
+        return data, arguments | {"validation_split": None}
+
+    def _inputs(self, X: Any) -> Data:
+        return self._data(X, None, None, with_targets=False)
+
+    def _data(self, X: Any, y: Any, weights: Any = None, with_targets: bool = True) -> Data:
+        """Give the user's data as the model takes it."""
+        if is_batched(X):
+            return X
+        x = self.feature_encoder_.transform(self._checked_features(X, reset=False))
+        if y is not None:
+            y = targets.encode(self.target_encoder_, y)
+        elif with_targets and self.model_.loss is not None:
+            # A plain autoencoder: nothing but a target could give its loss a value.
+            y = None if overrides(self.model_, "train_step", "compute_loss") else x
+        rows = Rows(x, y, keeps_sparse=getattr(self.feature_encoder_, "keeps_sparse_", False))
+        return rows if weights is None else rows.weighted(_row_weights(weights, len(rows)))
+
+    def _validation(self, given: Any) -> Data:
+        if is_batched(given):
+            return given
+        if not isinstance(given, list | tuple) or not 1 <= len(given) <= 3:
+            raise ValueError(
+                "validation_data must be (x, y), (x, y, sample_weight) or a data set in batches, "
+                f"got {type(given).__name__}."
+            )
+        X, y, weights = (*given, None, None)[:3]
+        return self._data(*sorted_out(X, y), weights)
+
+    def _backend(self, data: Data) -> Backend:
+        return selection.for_inference(self.model_, data, self._is_traceable)
+
+    def _scoring_size(self, data: Data) -> int:
+        """Give how many rows to run at once. Only a stateful model's results depend on it."""
+        params = self.get_params(deep=False)
+        sizes = (
+            params.get(name) for name in ("validation_batch_size", "fit__batch_size", "batch_size")
         )
-        history = trainer.fit(self.model_, rows, regimen)
-        self.n_epochs_ = stopping.chosen_epochs(
-            callbacks, max(map(len, history.values()), default=0)
+        size = training.batch_size(next(filter(None, sizes), None), data) or DEFAULT_BATCH_SIZE
+        is_set = is_stateful(self.model_) or params.get("validation_batch_size")
+        return fixed_batch_size(self.model_) or (
+            size if is_set else max(size, _LEAST_ROWS_TO_SCORE_AT_ONCE)
         )
-        return history
+
+    def _forward(self, rows: Rows) -> Outputs:
+        with seeded(self._seed()):
+            return self._backend(rows).forward(
+                self.model_, rows.without_targets(), self._scoring_size(rows)
+            )
+
+    def _evaluate(self, data: Data, steps: int | None = None) -> dict[str, Any]:
+        size = self._scoring_size(data) if isinstance(data, Rows) else None
+        with seeded(self._seed()):
+            return self._backend(data).evaluate(self.model_, data, size, steps)
 
     def _predict_raw(self, X: Any, **kwargs: Any) -> Any:
         check_is_fitted(self)
-        rows = Rows(self.feature_encoder_.transform(self._validate_data(X)[0]))
+        is_one_array = isinstance(X, list | tuple) and hasattr(self, "X_shape_")
+        data = self._inputs(np.asarray(X) if is_one_array else sorted_out(X, None)[0])
         params = self.get_params(deep=False)
         options = route_params(params, "predict", self._predict_kwargs, strict=True) | kwargs
-        options["callbacks"] = list(filter(trainer.watches_prediction, self._predict_callbacks))
-        size = _batch_size(options.pop("batch_size", None), len(rows))
-        other = {name: value for name, value in options.items() if value and name != "verbose"}
-        with turns.seeded(self._seed()):
-            return trainer.predict(self.model_, rows, size, **other)
+        options["callbacks"] = [
+            c for c in self._predict_callbacks if hooks.has_hook(c, _PREDICT_HOOKS)
+        ]
+        size = training.batch_size(options.pop("batch_size", None), data)
+        others = {name: value for name, value in options.items() if value and name != "verbose"}
+        is_stock = not (
+            others or overrides(self.model_, "predict", "predict_step", "make_predict_function")
+        )
+        with seeded(self._seed()):
+            if is_stock and isinstance(data, Rows):
+                size = size or fixed_batch_size(self.model_) or DEFAULT_BATCH_SIZE
+                outputs = self._backend(data).predict(self.model_, data, size)
+            else:
+                outputs = plain.predict(self.model_, data, size, **others)
+        if (
+            any(map(_has_gaps, keras.tree.flatten(outputs)))
+            and isinstance(data, Rows)
+            and len(gaps := data.with_gaps())
+        ):
+            raise ValueError(
+                f"X has NaN or infinity, first in row {gaps.min()}. Fill or drop the missing "
+                "values."
+            )
+        return outputs
 
 
-class KerasClassifier(Mended, scikeras.wrappers.KerasClassifier):
-    """scikeras's classifier, mended and on the fast trainer.
+class KerasClassifier(KerasWrapper, scikeras.wrappers.KerasClassifier):
+    """scikeras's classifier, corrected and on the fast trainer.
 
     It takes the arguments of `scikeras.wrappers.KerasClassifier`. Beyond those, ``epochs="auto"``
     stops early on held-out rows, `learning_rate` and the ``optimizer__`` parameters also reach a
@@ -275,27 +454,14 @@ class KerasClassifier(Mended, scikeras.wrappers.KerasClassifier):
         super()._forget(classes)
         self.classes_ = classes
 
-    def _weights(self, y: np.ndarray, sample_weight: Any, class_weight: Any) -> np.ndarray | None:
-        weights = super()._weights(y, sample_weight, None)
-        if class_weight is None:
-            return weights
-        if (labels := single_labels(y)) is None:
-            raise ValueError("class_weight needs one class per row. Use sample_weight instead.")
-        if isinstance(class_weight, dict):
-            known = np.unique(labels if self.classes_ is None else self.classes_).tolist()
-            if unknown := [label for label in class_weight if label not in known]:
-                raise ValueError(
-                    f"class_weight names {unknown[0]!r}, which is not among the classes {known}."
-                )
-            present, codes = np.unique(labels, return_inverse=True)
-            by_class = np.array([class_weight.get(c, 1) for c in present.tolist()], float)[codes]
-        else:
-            by_class = compute_sample_weight(class_weight, labels)
-        return by_class if weights is None else weights * by_class
+    def predict_proba(self, X: Any, **kwargs: Any) -> Any:
+        """Give the probability of each class, whatever the model's outputs are."""
+        outputs = self._predict_raw(X, **kwargs)
+        return self.target_encoder_.inverse_transform(outputs, return_proba=True)
 
 
-class KerasRegressor(Mended, scikeras.wrappers.KerasRegressor):
-    """scikeras's regressor, mended and on the fast trainer. See `KerasClassifier`.
+class KerasRegressor(KerasWrapper, scikeras.wrappers.KerasRegressor):
+    """scikeras's regressor, corrected and on the fast trainer. See `KerasClassifier`.
 
     Examples
     --------
@@ -312,27 +478,30 @@ class KerasRegressor(Mended, scikeras.wrappers.KerasRegressor):
     def target_encoder(self) -> Any:
         return Values()
 
-    def _validate_data(
-        self, X: Any = None, y: Any = None, reset: bool = False, y_numeric: bool = True
-    ) -> tuple[Any, Any]:
-        return super()._validate_data(X, y, reset, y_numeric=True)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags(poor_score=True)
         return tags
 
 
-def _batch_size(size: Any, n_rows: int) -> int:
-    if size is None:
-        return trainer.DEFAULT_BATCH_SIZE
-    return n_rows if size == -1 else _count("batch_size", size, least=1)
+def _row_weights(given: Any, n_rows: int) -> Any:
+    given = unbundled(given)
+    if isinstance(given, dict) or (
+        isinstance(given, list | tuple) and len(given) != n_rows and np.ndim(given[0])
+    ):
+        return given
+    weights = check_array(np.atleast_1d(given), ensure_2d=False, allow_nd=True, dtype=float)
+    weights = np.full(n_rows, weights[0]) if np.ndim(given) == 0 else weights
+    if len(weights) != n_rows or not weights.any():
+        raise ValueError(
+            f"sample_weight needs one entry for each of the {n_rows} rows, not all of them zero. "
+            f"It has shape {weights.shape} and {np.count_nonzero(weights)} non-zeros."
+        )
+    return weights
 
 
-def _count(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
-    return int(value)
+def _has_gaps(array: Any) -> bool:
+    return getattr(array.dtype, "kind", None) == "f" and not np.isfinite(array).all()
 
 
 @functools.cache

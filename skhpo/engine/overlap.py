@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
+from threading import Thread
 from typing import Any, TypeVar
 
 import sklearn
@@ -19,15 +20,22 @@ from skhpo.engine.job import Evaluator, Folds, Job, Pool
 
 T = TypeVar("T")
 
+_THREAD_NAME = "skhpo-background"
 
-def in_background(work: Callable[[], T]) -> T:
+
+def in_background(evaluator: Evaluator, work: Callable[[], T]) -> T:
     """Run `work`, which must hold none of the user's code, and let other jobs go on meanwhile."""
     task = getcurrent()
-    if not isinstance(task, _Task):
+    # A search within another's job must not suspend that job, whose own code is running.
+    if not (isinstance(task, _Task) and task.evaluator is evaluator):
         return work()
     future = task.executor.submit(work)
     _switch(task.parent, future)
     return future.result()
+
+
+def is_background(thread: Thread) -> bool:
+    return thread.name.startswith(_THREAD_NAME)
 
 
 class Overlap(Pool):
@@ -36,7 +44,7 @@ class Overlap(Pool):
     def __init__(self, evaluator: Evaluator, workers: int) -> None:
         self.workers = workers
         self._evaluator = evaluator
-        self._executor = ThreadPoolExecutor(workers, "skhpo-background")
+        self._executor = ThreadPoolExecutor(workers, _THREAD_NAME)
         self._queued: deque[Job] = deque()
         self._waiting: dict[Future[Any], tuple[Job, _Task]] = {}
 
@@ -47,7 +55,7 @@ class Overlap(Pool):
         while True:
             if self._queued and len(self._waiting) < self.workers:
                 job = self._queued.popleft()
-                task = _Task(partial(job.run, self._evaluator), self._executor)
+                task = _Task(job, self._evaluator, self._executor)
             else:
                 done = wait(self._waiting, return_when=FIRST_COMPLETED).done
                 job, task = self._waiting.pop(next(f for f in self._waiting if f in done))
@@ -65,9 +73,9 @@ class Overlap(Pool):
 
 
 class _Task(greenlet):
-    def __init__(self, run: Callable[[], Folds], executor: ThreadPoolExecutor) -> None:
-        super().__init__(run)
-        self.executor = executor
+    def __init__(self, job: Job, evaluator: Evaluator, executor: ThreadPoolExecutor) -> None:
+        super().__init__(partial(job.run, evaluator))
+        self.evaluator, self.executor = evaluator, executor
 
 
 def _switch(target: Any, *values: Any) -> Any:

@@ -1,11 +1,9 @@
-import functools
-
 import keras
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris, make_regression
 
-from skhpo._keras import graphs
+from skhpo._keras.backends import graphs, plain
 
 
 @pytest.fixture
@@ -48,18 +46,13 @@ def traces(monkeypatch):
 
 @pytest.fixture
 def plain_calls(monkeypatch):
-    """The calls of `keras.fit` and `keras.predict` during a test."""
+    """The fits and predictions that are left to Keras during a test."""
     calls = []
 
-    def spy(name):
-        original = getattr(keras.Model, name)
+    def spy(name, kind):
+        original = getattr(plain, name)
+        monkeypatch.setattr(plain, name, lambda *args: calls.append(kind) or original(*args))
 
-        def method(self, *args, **kwargs):
-            calls.append(name)
-            return original(self, *args, **kwargs)
-
-        monkeypatch.setattr(keras.Model, name, functools.wraps(original)(method))
-
-    spy("fit")
-    spy("predict")
+    spy("fit", "fit")
+    spy("predict", "predict")
     return calls

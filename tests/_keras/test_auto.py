@@ -30,7 +30,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skhpo import AutoKerasSearchCV, KerasClassifier, KerasRegressor, space, stop
-from skhpo._keras import trainer
+from skhpo._keras.backends import fast as trainer
+from skhpo._keras.callbacks import stopper
 
 
 def quick(estimator, *space, **options):
@@ -39,12 +40,12 @@ def quick(estimator, *space, **options):
 
 @pytest.fixture
 def fits(monkeypatch):
-    """Each call of the trainer: the model's starting weights, its rows and its regimen."""
+    """Each call of the trainer: the model's starting weights, its rows and its used_options."""
     calls, fit = [], trainer.fit
 
-    def record(model, rows, regimen):
-        calls.append((model.get_weights(), rows, regimen))
-        return fit(model, rows, regimen)
+    def record(model, rows, used_options):
+        calls.append((model.get_weights(), rows, used_options))
+        return fit(model, rows, used_options)
 
     monkeypatch.setattr(trainer, "fit", record)
     return calls
@@ -240,13 +241,17 @@ def test_auto_epochs_watch_only_training_rows_and_the_refit_uses_all(linear, mlp
     options = {"n_trials": 1, "epochs": None, "n_jobs": 1}
     build = mlp(1, None, "mse", metrics=None)
     search = quick(build, cv=splitter, **options).fit(X, y, groups=groups)
-    *folds, (_, rows, regimen) = fits
+    *folds, (_, rows, used_options) = fits
     for (train, _), (_, fitted, watched) in zip(splitter.split(X, y, groups), folds, strict=True):
         parts = (fitted, watched.validation_data)
         used, held = (np.rint(first_column(part) * 120).astype(int) for part in parts)
         assert sorted([*used, *held]) == train.tolist()
         assert not set(groups[used]) & set(groups[held])
-    assert (len(rows), regimen.validation_data, regimen.epochs) == (120, None, search.best_epochs_)
+    assert (len(rows), used_options.validation_data, used_options.epochs) == (
+        120,
+        None,
+        search.best_epochs_,
+    )
     assert search.best_estimator_.epochs == search.best_epochs_ < 100
 
     fits.clear()
@@ -265,7 +270,7 @@ def test_the_users_early_stopping_wins(iris, mlp, fits):
         return model
 
     search = quick(with_auc, epochs=None).fit(iris[0], iris[1] > 0, callbacks=[early])
-    assert (search.best_epochs_, fits[-1][2].callbacks, early.best) == (3, [], None)
+    assert (search.best_epochs_, stopper(fits[-1][2].callbacks), early.best) == (3, None, None)
 
 
 def test_a_wrappers_epochs_are_kept_unless_they_are_the_default(iris, mlp):
@@ -279,9 +284,10 @@ def test_a_wrappers_epochs_are_kept_unless_they_are_the_default(iris, mlp):
 def test_sample_weights_reach_the_training_and_the_score(route, iris, mlp):
     X, y = np.tile(iris[0], (2, 1)), np.r_[iris[1], (iris[1] + 1) % 3]
     weights, cv = np.repeat([1, 1e-6], 150), StratifiedKFold(2, shuffle=True, random_state=0)
-    piped = make_pipeline(StandardScaler(), KerasClassifier(mlp()))
+    build = mlp(metrics=None, weighted_metrics=["accuracy"])
+    piped = make_pipeline(StandardScaler(), KerasClassifier(build))
     with sklearn.config_context(enable_metadata_routing=route == "metadata routing"):
-        search = quick(piped if route == "pipeline" else mlp(), n_trials=1, cv=cv)
+        search = quick(piped if route == "pipeline" else build, n_trials=1, cv=cv)
         assert search.fit(X, y, sample_weight=weights).best_score_ > 0.85
 
 

@@ -6,7 +6,8 @@ import pytest
 from keras import metrics
 from sklearn import metrics as exact
 
-from skhpo._keras.metrics import choose_criterion, criterion
+from skhpo._keras.backends.base import Outputs
+from skhpo._keras.metrics import Criterion, choose_criterion, criterion
 
 rng = np.random.default_rng(0)
 HOT = np.eye(3, dtype="float32")[rng.integers(0, 3, 400)]
@@ -21,6 +22,13 @@ NO_DIRECTION = {"Metric", "Mean", "Sum", "MeanMetricWrapper", "get", "serialize"
 COUNTS = {"TruePositives", "TrueNegatives", "FalsePositives", "FalseNegatives"}
 NOT_BY_STRING = {"huber", "log_cosh", "binary_focal_crossentropy", "categorical_focal_crossentropy"}
 NAMES = sorted({n for n in dir(metrics) if n[0] != "_"} - NO_DIRECTION - COUNTS)
+
+
+@pytest.fixture(autouse=True)
+def _plain_outputs(monkeypatch):
+    """Let the tests pass arrays that carry neither masks nor logits."""
+    call = Criterion.__call__
+    monkeypatch.setattr(Criterion, "__call__", lambda c, y, p, w: call(c, y, Outputs(p, [{}]), w))
 
 
 def compiled(**arguments):
@@ -97,14 +105,6 @@ def test_metrics_that_a_constant_maximises_are_passed_over():
     listed = ["precision", metrics.Recall(), metrics.FalsePositives()]
     assert choose_criterion(compiled(metrics=[*listed, "auc"])).name == "auc"
     assert choose_criterion(compiled(metrics=listed)).name == "mean_squared_error"
-
-
-def test_the_loss_is_a_weighted_mean_without_penalties():
-    y, p, weights = HOT[:, :1], GOOD[:, :1], rng.uniform(1, 9, len(HOT))
-    chosen = choose_criterion(compiled(loss=keras.losses.MeanSquaredError(reduction="sum")))
-    assert chosen.sign == -1
-    expected = exact.mean_squared_error(y, p, sample_weight=weights)
-    assert chosen(y, p, weights) == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_custom_metric_must_state_its_direction():

@@ -15,8 +15,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.model_selection import GridSearchCV
 
 from skhpo import KerasClassifier, KerasRegressor, ProgressiveGridSearchCV
-from skhpo._keras.epochs import Layout, hold_out
-from skhpo._keras.mending import mend
+from skhpo._keras.conversion import convert
 
 QUIET = {"epochs": 8, "verbose": 0, "random_state": 0}
 
@@ -178,17 +177,6 @@ def test_partial_fit_continues_where_fit_starts_afresh(iris, mlp):
     assert wrapper.fit(X, y).model_.optimizer.iterations.numpy() == 5
 
 
-def test_held_out_rows_are_stratified_whole_groups_or_the_latest():
-    labels, groups = np.repeat([0, 1, 2], [60, 39, 1]), np.arange(100) // 10
-    train, held = hold_out(100, 0.2, labels, Layout(), seed=0)
-    assert sorted([*train, *held]) == list(range(100))
-    assert np.bincount(labels[held], minlength=3).tolist() == [12, 8, 0]
-    train, held = hold_out(100, 0.2, labels, Layout(groups=groups), seed=0)
-    assert (len(held), set(groups[train]) & set(groups[held])) == (20, set())
-    _, held = hold_out(100, 0.2, labels, Layout(in_time_order=True), seed=0)
-    assert held.tolist() == list(range(80, 100))
-
-
 @pytest.mark.parametrize(
     ("params", "read", "expected"),
     [
@@ -227,7 +215,7 @@ def test_an_uncompiled_model_is_compiled_from_the_wrapper(linear):
     wrapper = scikeras.wrappers.KerasRegressor(
         lambda: keras.Sequential([layers.Dense(1)]), loss="mse", optimizer=optimizer, **QUIET
     )
-    fitted = mend(wrapper).set_params(optimizer__beta_1=0.5).fit(*linear)
+    fitted = convert(wrapper).set_params(optimizer__beta_1=0.5).fit(*linear)
     assert fitted.score(*linear) > 0.9
     assert (fitted.model_.optimizer.beta_1, optimizer.built) == (0.5, False)
 

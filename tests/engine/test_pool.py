@@ -242,7 +242,7 @@ def test_dask_runs_keras_on_the_fast_trainer_with_the_data_sent_once(cluster, tm
         return os.getpid()
 
     def graphs_and_transfers(dask_worker):
-        from skhpo._keras import graphs
+        from skhpo._keras.backends import graphs
 
         return len(graphs._cache), sum(t["total"] for t in dask_worker.transfer_incoming_log)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from skhpo._keras.backends.keras_internals import all_layers, calls_of
 from skhpo._keras.inline.deferred import OpenChoicesError, Plan, title
 
 places: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
@@ -41,12 +42,11 @@ def pointing_at(plan: Plan | None) -> Iterator[None]:
 
 def check_sizes(model: keras.Model) -> None:
     """Keras lets a pooling layer shrink its input to nothing, and then trains on that."""
-    for layer in model._flatten_layers(include_self=False):
-        for node in layer._inbound_nodes:
-            for tensor in node.outputs:
-                if 0 in tensor.shape and not any(0 in t.shape for t in node.input_tensors):
-                    cause = f"Its output is empty, with shape {tensor.shape}."
-                    raise _error(describe(layer), cause)
+    for layer in all_layers(model)[1:]:
+        for inputs, outputs in calls_of(layer):
+            empty = [tensor.shape for tensor in outputs if 0 in tensor.shape]
+            if empty and not any(0 in tensor.shape for tensor in inputs):
+                raise _error(describe(layer), f"Its output is empty, with shape {empty[0]}.")
 
 
 def describe(layer: keras.Layer) -> str:

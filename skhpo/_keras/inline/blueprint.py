@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 import keras
 
-from skhpo._keras import turns
+from skhpo._keras.backends.keras_internals import all_layers, name_counts
 from skhpo._keras.building import build_privately, snapshot
 from skhpo._keras.inline import blame
 from skhpo._keras.inline.deferred import Deferred, OpenChoicesError, Plan, is_space, title
 from skhpo._keras.inline.resolution import Adopt, reseed, resolve
 from skhpo._keras.inline.variables import Variables
+from skhpo._keras.seeding import seeded
 from skhpo.fingerprint import readers
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.strategies.uniform import Uniform
@@ -33,11 +34,15 @@ class Blueprint:
         is_open = isinstance(model, Deferred)
         self._root = model if is_open else Deferred(vars(model).get("_plan") or plan_of(model))
         self.variables = Variables(self._root)
+        self._has_weights = not is_open and model.built
 
-    def lattice(self, more: dict[str, Any] | None = None, constraint: Any = None) -> Lattice:
-        is_conditional = any(variable.labels is not None for variable in self.variables.all)
-        unused = self.variables.unused if is_conditional else None
-        return Lattice(self.variables.space() | (more or {}), constraint=constraint, unused=unused)
+    @property
+    def is_conditional(self) -> bool:
+        return any(variable.labels is not None for variable in self.variables.all)
+
+    def lattice(self) -> Lattice:
+        unused = self.variables.unused if self.is_conditional else None
+        return Lattice(self.variables.space(), unused=unused)
 
     def middle(self) -> Params:
         """Give the middle of each range and the first of each choice, used or not."""
@@ -54,7 +59,8 @@ class Blueprint:
 
     def assemble(self, params: Params, shape: Shape | None, adopt: Adopt | None = None) -> Any:
         """Give the model, made of the user's own layers wherever those have no space."""
-        for operation in self.variables.operations:
+        # A built model is trained as `keras.fit` would train it, with the seeds that it has.
+        for operation in () if self._has_weights else self.variables.operations:
             if isinstance(operation, keras.Layer):
                 reseed(operation)
         model = self.resolve(params, adopt)
@@ -63,7 +69,7 @@ class Blueprint:
                 f"{title(self._root)} gave {model!r}, and only a Keras model can be searched. "
                 "Put it in one, or see whether a `return` is missing."
             )
-        _refuse_hidden_spaces(model)
+        refuse_hidden_spaces(model)
         with blame.pointing_at(None):
             if shape is not None:
                 shape(model)
@@ -90,9 +96,9 @@ class Blueprint:
 
         def attempt(params: Params) -> int:
             with contextlib.ExitStack() as stack:
-                stack.enter_context(turns.seeded(0))
+                stack.enter_context(seeded(0))
                 stack.callback(snapshot(self))
-                stack.callback(turns.name_counts().update, dict(turns.name_counts()))
+                stack.callback(name_counts().update, dict(name_counts()))
                 return len(self.resolve(params))
 
         lengths = {self.first(attempt)[1]}
@@ -127,8 +133,8 @@ def _is_our_method(value: Any) -> bool:
     return str(getattr(function, "__module__", "")).startswith(__package__)
 
 
-def _refuse_hidden_spaces(model: keras.Model) -> None:
-    for layer in model._flatten_layers():
+def refuse_hidden_spaces(model: keras.Model) -> None:
+    for layer in [*all_layers(model), *filter(None, [getattr(model, "optimizer", None)])]:
         for name, value in vars(layer).items():
             parts = value if isinstance(value, list | tuple) else [value]
             if any(isinstance(part, Deferred) or is_space(part) for part in parts):

@@ -97,9 +97,7 @@ class Deferred(pickling.SelfPickling):
         return f"{title(self)}({', '.join(shown)})"
 
     def _length(self) -> int:
-        from skhpo._keras.inline.blueprint import Blueprint
-
-        return Blueprint(self).length()
+        raise NotImplementedError  # `hooks.install` puts in one that builds some candidates
 
     def _refuse(self, name: str) -> NoReturn:
         raise OpenChoicesError(f"{self!r} still has open choices, so it has no {name}. {REMEDY}")
@@ -109,7 +107,9 @@ class DeferredValue(Deferred):
     """A number or a shape. Comparing it must not quietly come out as unequal."""
 
     __hash__ = Deferred.__hash__
-    __len__ = Deferred._length
+
+    def __len__(self) -> int:
+        return self._length()
 
     def __eq__(self, other: object) -> Any:
         return operate(operator.eq, self, other)

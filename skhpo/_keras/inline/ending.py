@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from numbers import Integral
 from types import MethodType
 from typing import Any
 
 import keras
 
-from skhpo._keras import turns
-from skhpo._keras.building import forget_metric_names, shows_training, snapshot
-from skhpo._keras.inline import checkpoints
+from skhpo._keras.building import forget_metric_names, snapshot
 from skhpo._keras.inline.blueprint import Blueprint
 from skhpo._keras.inline.deferred import UNSETTLED, Deferred, OpenChoicesError
 from skhpo._keras.inline.session import Session, session_of
-from skhpo.engine.outcome import Outcome
+from skhpo._keras.leaks import shows_training
+from skhpo._keras.seeding import seeded
+from skhpo.engine.outcome import Outcome, outcome_of
+from skhpo.pickling import deep_copy
 
 _FINAL = "Write the model again to start afresh; search_summary() lists the values of every trial."
 
 
-def end(model: Any, trial: int | None, trained: bool | None) -> list[keras.Model]:
-    """Fix a trial, and give the models that were made real by it."""
+def end(model: Any, trial: int | None, trained: bool | None, x: Any = None) -> list[keras.Model]:
+    """Fix a trial, and give the models that it makes real. They are about to be fitted on `x`."""
     if (session := session_of(model)) is None:
         raise OpenChoicesError("There is no search to end. Call model.search(x, y) first.")
     outcome = vars(model)["_outcome"]
@@ -31,31 +33,54 @@ def end(model: Any, trial: int | None, trained: bool | None) -> list[keras.Model
         return []
     if session.chosen is not None:
         _undo(model, session, f"trial {number} cannot take the place of trial {session.chosen}")
-    if session.is_stale:
-        raise ValueError(
-            "The model was compiled or changed after its search, so the trials are no longer about "
-            "it. Search again, or next time call end_search() before changing it."
-        )
+    _check_current(session)
     has_weights = session.checkpoints.is_on if trained is None else trained
     weights = session.checkpoints.get(number) if has_weights else None
     params = outcome.trials[number].params
     results = {
         k: v for k, v in vars(model).items() if k in ("_search", "_outcome") or _is_result(k)
     }
+    if session.unsettled is None:
+        with without_results(model):
+            session.unsettled = deep_copy(session.factory.blueprint)
     with contextlib.ExitStack() as undo:
-        undo.callback(snapshot(session.maker.blueprint))
+        undo.callback(snapshot(session.factory.blueprint))
         adoption = _Adoption(undo.callback)
         forget_metric_names()
-        with turns.seeded(session.seed):
-            session.maker.for_good(params, adoption.adopt)
+        with seeded(session.seed):
+            session.factory.make(params, weights, x, adoption.adopt)
         vars(model).pop("_plan", None)
         vars(model).update(results)
-        if weights is not None:
-            checkpoints.restore(model, weights)
         session.undo = undo.pop_all().close
     session.chosen, session.has_weights = number, has_weights
-    session.batch_size, session.steps_taken = session.maker.batch_size(params), _steps(model)
+    session.steps_taken = _steps(model)
     return [model, *adoption.models]
+
+
+def best_models(model: Any, k: int) -> list[keras.Model]:
+    outcome, session = outcome_of(model), vars(model)["_search"]
+    if not isinstance(k, Integral) or k < 1:
+        raise ValueError(f"k must be a whole number of at least 1, got {k!r}.")
+    if session.unsettled is None:
+        _check_current(session)
+    factory = replace(session.factory, blueprint=session.unsettled or session.factory.blueprint)
+    models = []
+    for number, trial in outcome.leaders()[:k]:
+        weights = session.checkpoints.get(number) if number in session.checkpoints else None
+        with seeded(session.seed), without_results(model):
+            models.append(factory.make(trial.params, weights))
+    return models
+
+
+@contextlib.contextmanager
+def without_results(model: Any) -> Iterator[None]:
+    """Keep the last search's results out of the copies that are made of the model."""
+    names = [name for name in vars(model) if name in ("_search", "_outcome") or _is_result(name)]
+    aside = {name: vars(model).pop(name) for name in names}
+    try:
+        yield
+    finally:
+        vars(model).update(aside | vars(model))
 
 
 def settle(blueprint: Blueprint) -> list[keras.Model]:
@@ -86,7 +111,6 @@ def note_training(model: Any) -> None:
     session = vars(model)["_search"]
     if _steps(model) != session.steps_taken or getattr(vars(model).get("history"), "epoch", None):
         session.undo = None
-        session.checkpoints.clear()
 
 
 def become(shell: Any, made: Any) -> None:
@@ -122,6 +146,14 @@ class _Adoption:
         return made
 
 
+def _check_current(session: Session) -> None:
+    if session.is_stale:
+        raise ValueError(
+            "The model was compiled or changed after its search, so the trials are no longer about "
+            "it. Search again, or next time call end_search() before changing it."
+        )
+
+
 def _undo(model: Any, session: Session, consequence: str) -> None:
     note_training(model)
     if session.undo is None:
@@ -130,11 +162,11 @@ def _undo(model: Any, session: Session, consequence: str) -> None:
             + _FINAL
         )
     session.undo()
-    session.undo = session.chosen = session.batch_size = None
+    session.undo = session.chosen = None
 
 
 def _number(outcome: Outcome, trial: Any) -> int:
-    number = outcome.ranked()[0][0] if trial is None else trial
+    number = outcome.leaders()[0][0] if trial is None else trial
     if not isinstance(number, Integral) or not 0 <= int(number) < len(outcome.trials):
         raise ValueError(
             f"trial must be a number from 0 to {len(outcome.trials) - 1}, got {trial!r}. See the "

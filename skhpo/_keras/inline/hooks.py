@@ -12,8 +12,10 @@ from typing import Any
 
 import keras
 
+from skhpo._keras.inline.blueprint import Blueprint
 from skhpo._keras.inline.deferred import (
     Deferred,
+    DeferredValue,
     OpenChoicesError,
     add_operators,
     apply,
@@ -31,6 +33,8 @@ def install() -> None:
     keras.Operation.symbolic_call = _taking_open(keras.Operation.symbolic_call)
     keras.Layer.__new__ = staticmethod(_refusing_open(keras.Layer.__new__))
     keras.Sequential.add = _refusing_open(keras.Sequential.add)
+    keras.Layer.__setattr__ = _refusing_spaces(keras.Layer.__setattr__)
+    Deferred._length = lambda self: Blueprint(self).length()  # type: ignore[method-assign]
     add_operators(Space)
     Categorical.__call__ = apply  # type: ignore[method-assign]
 
@@ -63,3 +67,17 @@ def _refusing_open(method: Any) -> Any:
         return method(owner, *args, **kwargs)
 
     return call
+
+
+def _refusing_spaces(method: Any) -> Any:
+    @functools.wraps(method)
+    def assign(layer: Any, name: str, value: Any) -> None:
+        if isinstance(value, Space | DeferredValue):
+            raise OpenChoicesError(
+                f"{type(layer).__name__}.{name} cannot be set to a space, as this object exists "
+                "already. Pass the space as an argument of a class or a function that is marked "
+                "@keras.searchable, and set the attribute there."
+            )
+        method(layer, name, value)
+
+    return assign

@@ -10,8 +10,8 @@ from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import keras
-from keras.src.utils.naming import auto_name
 
+from skhpo._keras.backends.keras_internals import auto_name, keep_arguments
 from skhpo._keras.inline import blame
 from skhpo._keras.inline.deferred import (
     Deferred,
@@ -234,9 +234,7 @@ def _intercept_new(cls: Any) -> None:
         instance = new(made) if new is object.__new__ else new(made, *args, **kwargs)
         if isinstance(instance, keras.Model):
             equip(instance)
-            # Keras would save a model with its default arguments, and not with the tuned ones.
-            if config := keras.Operation.__new__(made, *args, **kwargs)._auto_config:
-                vars(instance)["_auto_config"] = config
+            keep_arguments(instance, args, kwargs)
         elif isinstance(instance, keras.Layer):
             blame.places[instance] = user_place()
         return instance

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import math
+import os
+import warnings
 from collections.abc import Callable
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import keras
-from keras.src.utils.naming import auto_name
 
+from skhpo._keras import leaks
+from skhpo._keras.backends.keras_internals import auto_name, compile_arguments, stack_of
+from skhpo._keras.evaluation import best_epochs
 from skhpo._keras.inline import ending
 from skhpo._keras.inline.blueprint import Blueprint, plan_of
 from skhpo._keras.inline.deferred import (
@@ -25,20 +30,64 @@ from skhpo._keras.inline.deferred import (
     title,
     user_place,
 )
-from skhpo._keras.inline.searching import run
+from skhpo._keras.inline.searching import SearchArguments, run
 from skhpo._keras.inline.session import session_of
-from skhpo._keras.inline.settings import Settings
-from skhpo._keras.rows import is_batched
+from skhpo._sklearn.keys import UnknownKeyError
+from skhpo.engine.initial import Initial
 from skhpo.engine.outcome import outcome_of
+from skhpo.history.history import History
+from skhpo.stop import Rule
 
 if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
 _NEED_A_CHOICE = ("evaluate", "predict", "save", "save_weights", "export")
+_FIT_ARGUMENTS = list(inspect.signature(keras.Model.fit).parameters)[1:]
 
 
-def search(model: Any, x: Any, y: Any = None, **options: Any) -> Any:
+def search(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    validation_data: Any = None,
+    validation_split: float | None = None,
+    cv: Any = None,
+    groups: Any = None,
+    n_trials: int | None = None,
+    timeout: float | None = None,
+    stop: Rule | Literal["auto"] | None = None,
+    epochs: Any = "auto",
+    batch_size: Any = None,
+    learning_rate: Any = None,
+    infer_space: bool = True,
+    metric: str | keras.Metric | None = None,
+    direction: Literal["maximize", "minimize"] | None = None,
+    scoring: Any = None,
+    racing: bool | Literal["auto"] = True,
+    resume: bool = False,
+    keep_checkpoints: bool | int = False,
+    constraint: Callable[[dict[str, Any]], bool] | None = None,
+    initial: Initial = None,
+    sampler: Any = None,
+    n_jobs: int | None = None,
+    error_score: float | Literal["raise"] = math.nan,
+    history: History | str | os.PathLike[str] | None = None,
+    warm_start: bool | Literal["nearest", "learned"] = False,
+    random_state: Any = None,
+    verbose: int | Literal["auto"] = 1,
+    callbacks: Any = None,
+    shuffle: bool = True,
+    class_weight: Any = None,
+    sample_weight: Any = None,
+    initial_epoch: int = 0,
+    steps_per_epoch: int | None = None,
+    validation_steps: int | None = None,
+    validation_batch_size: int | None = None,
+    validation_freq: int | list[int] | None = None,
+    **misspelt: NoReturn,
+) -> Any:
     """Try values for the model's spaces, its learning rate and its batch size.
 
     The model itself is not trained. Afterwards `fit` or `end_search` fixes the best trial.
@@ -47,17 +96,19 @@ def search(model: Any, x: Any, y: Any = None, **options: Any) -> Any:
     ----------
     x, y
         As in `fit`: arrays, dataframes, lists or dicts of them, a `tf.data.Dataset` or a
-        `keras.utils.PyDataset`.
+        `keras.utils.PyDataset`. `x` may be the call of a `searchable` function that makes one.
     validation_data, validation_split, cv
-        How trials are scored; give at most one. By default a fifth of the rows is held out,
-        shuffled and stratified. `cv` is a number of folds or a scikit-learn splitter.
+        How trials are scored; give at most one. By default the last fifth of the rows is held
+        out, or of each class. `cv` is a number of folds or a scikit-learn splitter.
     groups : array, optional
         Rows of one group stay on one side of every split.
     n_trials : int, optional
         How many candidates to try: 30, unless `timeout` or `stop` ends the search.
-    timeout, stop, constraint, n_jobs, error_score, history, warm_start, random_state
+    timeout, stop, infer_space, scoring, constraint, initial, sampler
         As in `AutoKerasSearchCV`.
-    epochs : int or "auto", default="auto"
+    n_jobs, error_score, history, warm_start, random_state
+        Likewise.
+    epochs : int, space, list or "auto", default="auto"
         "auto" stops each trial early, with a patience of 10 and at most 100 epochs.
     batch_size, learning_rate : space, list or fixed value, optional
         By default a range is inferred around the model's own value.
@@ -74,13 +125,15 @@ def search(model: Any, x: Any, y: Any = None, **options: Any) -> Any:
         keeps as many as fit in 256 MB of memory, and always the best.
     verbose : int, default=1
         0 is silent, 1 shows a bar, and 2 prints a line for each fit.
-    **options
-        Other arguments of `fit`, such as `callbacks`, `class_weight` and `sample_weight`.
+    callbacks, shuffle, class_weight, sample_weight, initial_epoch, steps_per_epoch
+        As in `fit`. Callbacks may hold spaces.
+    validation_steps, validation_batch_size, validation_freq
+        As in `fit`.
 
     Returns
     -------
     The model, which now has ``best_params_``, ``best_value_``, ``best_epochs_``, ``metric_``,
-    ``direction_``, ``search_space_`` and ``stop_reason_``.
+    ``direction_``, ``search_space_``, ``curves_`` and ``stop_reason_``.
 
     Examples
     --------
@@ -94,10 +147,17 @@ def search(model: Any, x: Any, y: Any = None, **options: Any) -> Any:
     >>> sorted(model.best_params_)
     ['batch_size', 'dense.units', 'learning_rate']
     """
-    settings = Settings.read(options)
+    given = {
+        name: value
+        for name, value in locals().items()
+        if name not in ("model", "x", "y", "misspelt")
+    }
+    if misspelt:
+        raise UnknownKeyError(min(misspelt), "model.search", given)
+    arguments = SearchArguments(given)
     ending.reopen(model)
     try:
-        run(model, x, y, settings)
+        run(model, x, y, arguments)
     finally:
         equip(model)
     return model
@@ -124,24 +184,60 @@ def end_search(model: Any, trial: int | None = None, trained: bool | None = None
         Whether to take the trial's weights and not fresh ones. By default it does so if the
         search had `keep_checkpoints`.
     """
-    for made in ending.end(model, trial, trained):
-        equip(made)
+    before = getattr(session_of(model), "chosen", None)
+    _end(model, trial, trained)
+    if before not in (None, now := vars(model)["_search"].chosen):
+        warnings.warn(
+            f"end_search returns the model itself, so what it gave for trial {before} is now trial "
+            f"{now} too. For several models at once, use best_models(k).",
+            stacklevel=2,
+        )
     return model
 
 
+def best_models(model: Any, k: int = 3) -> list[keras.Model]:
+    """Build the `k` leading trials as plain Keras models that share nothing.
+
+    Each is trained if `keep_checkpoints` has kept its weights, and has fresh ones if not.
+    """
+    return ending.best_models(model, k)
+
+
 def fit(model: Any, *args: Any, trial: int | None = None, **kwargs: Any) -> Any:
-    """Train as Keras does, after `end_search(trial)`, with the tuned batch size by default."""
+    """Train as Keras does, after `end_search(trial)`, by default as the search has tuned it."""
     if "_plan" in vars(model) and not _awaits_end(model):
         _refuse(model, "fit")
-    end_search(model, trial)
+    given = dict(zip(_FIT_ARGUMENTS, args, strict=False)) | kwargs
+    _end(model, trial, None, given.get("x"))
     session = vars(model)["_search"]
-    x = args[0] if args else kwargs.get("x")
-    if len(args) < 3 and kwargs.get("batch_size") is None and not is_batched(x):
-        kwargs |= {"batch_size": session.batch_size} if session.batch_size else {}
+    chosen = outcome_of(model).trials[session.chosen]
+    given = session.factory.resolved(given, chosen.params)
+    leaks.note_training(model, given.get("x"), given.get("y"))
+    given = session.factory.tuned(given, chosen.params, best_epochs(chosen))
     try:
-        return type(model).fit(model, *args, **kwargs)
+        return type(model).fit(
+            model, *(given.pop(name) for name in _FIT_ARGUMENTS[: len(args)]), **given
+        )
     finally:
         ending.note_training(model)
+
+
+def _translating(name: str) -> Callable[..., Any]:
+    """Let `evaluate` or `predict` take the columns and labels that the search took."""
+
+    def method(model: Any, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        factory = vars(model)["_search"].factory
+        if name == "evaluate" and (args or "y" in kwargs):
+            x, y = factory.translated(x, args[0] if args else kwargs.pop("y"))
+            return type(model).evaluate(model, x, y, *args[1:], **kwargs)
+        return getattr(type(model), name)(model, factory.translated(x, None)[0], *args, **kwargs)
+
+    return method
+
+
+def _end(model: Any, trial: int | None, trained: bool | None, x: Any = None) -> None:
+    for made in ending.end(model, trial, trained, x):
+        equip(made)
 
 
 def compile(model: Any, *args: Any, **kwargs: Any) -> None:
@@ -161,11 +257,11 @@ def compile(model: Any, *args: Any, **kwargs: Any) -> None:
 def add(model: Any, layer: Any, rebuild: bool = True) -> Any:
     """Add a layer, and return the model so that calls can be chained."""
     if not isinstance(model, OpenModel) and is_open(layer):
-        twin = open_sequential(list(model._layers), model.trainable, model.name)
+        twin = open_sequential(stack_of(model), model.trainable, model.name)
         if "_plan" in vars(model):
             twin._plan.steps = model._plan.steps
         elif model.compiled:
-            twin.compile(**model._compile_config.config)
+            twin.compile(**compile_arguments(model))
         ending.become(model, twin)
     if isinstance(model, OpenModel):
         model._stack("add").append(layer)
@@ -183,7 +279,7 @@ def equip(model: Any) -> None:
     if isinstance(model, OpenModel):
         return
     own, session = vars(model), session_of(model)
-    added: list[Callable[..., Any]] = [search, search_summary, to_study, end_search]
+    added: list[Callable[..., Any]] = [search, search_summary, to_study, end_search, best_models]
     methods = {f.__name__: f for f in added if not hasattr(type(model), f.__name__)}
     methods |= {"compile": compile} | ({"add": add} if isinstance(model, keras.Sequential) else {})
     is_undecided = "_plan" in own or _awaits_end(model)
@@ -192,6 +288,8 @@ def equip(model: Any) -> None:
     for name, guard in _GUARDS.items():
         if is_undecided:
             methods[name] = guard
+        elif session is not None and session.factory.translates and name in _TRANSLATING:
+            methods[name] = _TRANSLATING[name]
         elif getattr(own.get(name), "__func__", None) is guard:
             del own[name]
     if "fit" not in methods and getattr(own.get("fit"), "__func__", None) is fit:
@@ -206,11 +304,12 @@ class OpenModel(Deferred):
     search_summary = search_summary
     to_study = to_study
     end_search = end_search
+    best_models = best_models
     compile = compile
     add = add
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
-        """Train as Keras does, after `end_search(trial)`, with the tuned batch size by default."""
+        """Train as Keras does, after `end_search(trial)`, by default as the search has tuned it."""
         return self.fit(*args, **kwargs) if self._settle() else fit(self, *args, **kwargs)
 
     def pop(self) -> Any:
@@ -312,3 +411,4 @@ def _guard(name: str) -> Callable[..., Any]:
 
 
 _GUARDS = {name: _guard(name) for name in _NEED_A_CHOICE}
+_TRANSLATING = {name: _translating(name) for name in ("evaluate", "predict")}

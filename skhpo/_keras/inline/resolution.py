@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import keras
-from keras.src.initializers.random_initializers import RandomInitializer
 
-from skhpo._keras import turns
+from skhpo._keras.backends import keras_internals
 from skhpo._keras.inline import blame
 from skhpo._keras.inline.deferred import (
     UNSETTLED,
@@ -34,7 +32,7 @@ def resolve(root: Any, choose: Callable[[Any], Any], adopt: Adopt | None = None)
     done: dict[int, Any] = {}
 
     def known(leaf: Any) -> Any:
-        return done[id(leaf)] if id(leaf) in done else _reseeded(leaf)
+        return done[id(leaf)] if id(leaf) in done else keras_internals.reseed(leaf)
 
     # A stack, since a model can be deeper than Python's recursion limit.
     stack = [root]
@@ -56,12 +54,10 @@ def resolve(root: Any, choose: Callable[[Any], Any], adopt: Adopt | None = None)
 
 def reseed(layer: keras.Layer) -> None:
     """Draw again the seeds that Keras drew when `layer` was written. Its weights stay."""
-    for part in layer._flatten_layers():
-        for name, value in vars(part).items():
-            if isinstance(value, keras.random.SeedGenerator) and value._initial_seed is None:
-                value.state.assign([turns.draw_seed(), 0])
-            elif isinstance(value, RandomInitializer):
-                vars(part)[name] = _reseeded(value)
+    for part in keras_internals.all_layers(layer):
+        vars(part).update(
+            {name: keras_internals.reseed(value) for name, value in vars(part).items()}
+        )
 
 
 def _needs(plan: Plan) -> Any:
@@ -104,10 +100,3 @@ def _call(function: Any, args: Any, kwargs: Any) -> Any:
 
 def _is_whole_rate(name: str, value: Any) -> bool:
     return name in ("learning_rate", "momentum") and type(value) is int
-
-
-def _reseeded(value: Any) -> Any:
-    if isinstance(value, RandomInitializer) and value._init_seed is None:
-        value = copy.copy(value)
-        value.seed = turns.draw_seed()
-    return value

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from skhpo._keras.inline.checkpoints import Checkpoints
-from skhpo._keras.inline.maker import Maker
+from skhpo._keras.checkpoints import Checkpoints
+from skhpo._keras.inline.factory import ModelFactory
 from skhpo.engine.outcome import Outcome
 from skhpo.fingerprint import readers
 
 
 @dataclass(eq=False)
 class Session:
-    maker: Maker
+    factory: ModelFactory
     conditions: dict[str, str]
     """Digests of what a resumed search must share with this one, under names fit for a message."""
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
@@ -25,7 +25,8 @@ class Session:
     chosen: int | None = None
     has_weights: bool = False
     """Whether the chosen trial came with its checkpoint."""
-    batch_size: int | None = None
+    unsettled: Any = None
+    """A copy of the model as it was written, once ending the search has changed the original."""
     steps_taken: int = 0
     """By the optimizer, when the trial was chosen."""
     undo: Callable[[], None] | None = None

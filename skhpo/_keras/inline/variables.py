@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
-from keras.src.utils.naming import to_snake_case
 
+from skhpo._keras.backends.keras_internals import origin_of, to_snake_case
 from skhpo._keras.inline.deferred import (
     UNSETTLED,
     Deferred,
@@ -55,6 +55,14 @@ class Variable:
         if owner.name is not None:
             return issubclass(owner.function, keras.Model)
         return not str(getattr(owner.function, "__module__", "")).startswith("keras.")
+
+    @property
+    def reaches_own_code(self) -> bool:
+        """Whether it is an argument of the user's function or class, which may leave it unused."""
+        owner = self.path[0] if self.path else None
+        return isinstance(owner, Plan) and not str(
+            getattr(owner.function, "__module__", "keras.")
+        ).startswith("keras.")
 
     def value(self, params: Params) -> Any:
         given = params[self.name]
@@ -128,10 +136,9 @@ def _parts(value: Any, path: Path) -> Iterator[tuple[Any, Path]]:
     elif isinstance(value, Categorical):
         for label, choice in zip(_labels(value), value.choices, strict=True):
             yield choice, (*path, str(label))
-    elif isinstance(value, keras.KerasTensor) and hasattr(value, "_keras_history"):
-        operation, node, _ = value._keras_history
-        yield from ((tensor, ()) for tensor in operation._inbound_nodes[node].input_tensors)
-        yield operation, ()
+    elif isinstance(value, keras.KerasTensor) and (origin := origin_of(value)):
+        yield from ((tensor, ()) for tensor in origin[1])
+        yield origin[0], ()
     elif (parts := items(value)) is not None:
         yield from ((part, (*path, key)) for key, part in parts)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from skhpo import keras, space
-from skhpo._keras.inline import checkpoints
+from skhpo._keras import checkpoints
 from skhpo.keras import layers
 
 

@@ -7,9 +7,7 @@ from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.model_selection import TimeSeriesSplit
 
 from skhpo import keras, space
-from skhpo._keras import trainer
-from skhpo._keras.inline.data import Data
-from skhpo._keras.inline.settings import Settings
+from skhpo._keras.backends import fast as trainer
 from skhpo.keras import layers
 
 
@@ -145,27 +143,59 @@ def test_auto_epochs_stop_early_and_cv_scores_every_fold(iris, mlp):
     assert model.best_epochs_ < 90 and model.best_value_ > 0.85
 
 
-def split(x, y, is_watched=False, **options):
-    folds = Data(x, y, Settings.read(options), 0, is_watched).folds
-    return [[None if part is None else part._subset for part in fold] for fold in folds]
+@pytest.fixture
+def split(monkeypatch):
+    """Search, and give the rows that each fit trained on and watched."""
+
+    def run(model, x, y, **options):
+        fits, fit = [], trainer.fit
+
+        def record(model, rows, used):
+            fits.append((rows, used))
+            fit(model, rows, used)
+
+        def numbers(rows):
+            return np.rint(rows.as_arrays()[0][:, 0] * len(x)).astype(int)
+
+        monkeypatch.setattr(trainer, "fit", record)
+        stop = keras.callbacks.EarlyStopping(min_delta=9)
+        numbered = np.c_[np.arange(len(x)) / len(x), x[:, 1:]]
+        model.search(numbered, y, n_trials=1, n_jobs=1, verbose=0, callbacks=[stop], **options)
+        return [(numbers(rows), numbers(used.validation_data)) for rows, used in fits]
+
+    return run
 
 
-def test_held_out_rows_are_stratified_whole_groups_or_the_latest(iris):
+def test_held_out_rows_are_the_last_of_each_class_or_whole_groups(iris, mlp, split):
     x, y = iris
-    for labels in (y, np.eye(3)[y], y.astype(float), {"a": x[:, 0], "b": y}):
-        [(train, scored, _)] = split(x, labels)
-        assert np.bincount(y[scored]).tolist() == [10, 10, 10] and len(train) == 120
+    for labels in (y, np.eye(3)[y], y.astype(float)):
+        [(train, scored)] = split(mlp(), x, labels)
+        assert scored.tolist() == [*range(40, 50), *range(90, 100), *range(140, 150)]
+        assert len(train) == 120
     groups = np.arange(150) % 10
-    for train, scored, _ in [*split(x, y, groups=groups), *split(x, y, groups=groups, cv=3)]:
-        assert set(groups[train]).isdisjoint(groups[scored])
-    assert split(x, y, shuffle=False, validation_split=0.1)[0][1].min() == 135
+    for cv in (None, 3):
+        for train, watched in split(mlp(), x, y, groups=groups, cv=cv):
+            assert set(groups[train]).isdisjoint(groups[watched])
 
 
-def test_under_cv_a_folds_own_rows_never_pick_its_epoch(iris):
-    for train, scored, watched in split(*iris, is_watched=True, cv=3):
-        assert sorted([*train, *scored, *watched]) == list(range(150))
-    for train, scored, watched in split(*iris, is_watched=True, cv=TimeSeriesSplit(3)):
-        assert train.max() < watched.min() and watched.max() < scored.min()
+def test_validation_split_takes_the_last_rows_unless_they_lack_a_class(iris, mlp, split):
+    [(_, scored)] = split(mlp(), iris[0], np.arange(150) % 3, validation_split=0.1)
+    assert scored.tolist() == list(range(135, 150))
+    [(_, scored)] = split(mlp(), *iris, validation_split=0.1)
+    assert np.bincount(iris[1][scored]).tolist() == [5, 5, 5]
+
+
+def test_only_a_classifier_is_stratified(iris, split):
+    model = keras.Sequential([layers.Dense(1)])
+    model.compile("adam", "mse")
+    [(_, scored)] = split(model, *iris)
+    assert scored.tolist() == list(range(120, 150))
+
+
+def test_under_cv_a_folds_own_rows_never_pick_its_epoch(iris, mlp, split):
+    x, y, splits = iris[0], np.arange(150) % 3, list(TimeSeriesSplit(3).split(iris[0]))
+    for (train, watched), (own, _) in zip(split(mlp(), x, y, cv=splits), splits, strict=True):
+        assert [*train, *watched] == own.tolist()
 
 
 def test_dataframes_and_lists_score_as_arrays_do(iris, mlp, quick):

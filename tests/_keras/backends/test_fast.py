@@ -6,8 +6,9 @@ import tensorflow as tf
 from keras import callbacks, layers
 
 from skhpo import KerasRegressor
-from skhpo._keras import trainer
+from skhpo._keras.backends import fast, steps
 from skhpo._keras.rows import Rows
+from skhpo._keras.training import FitContext, train
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(75, 6)).astype("float32")  # 75 rows leave a short last batch
@@ -43,7 +44,7 @@ class Largest(keras.metrics.Metric):
         self.value.assign(keras.ops.maximum(self.value, keras.ops.max(y_true - y_pred)))
 
     def result(self):
-        return self.value
+        return keras.ops.copy(self.value)
 
 
 class Noisy(layers.Layer):
@@ -131,6 +132,7 @@ def test_a_reused_graph_ends_on_the_weights_of_keras_fit(feature, traces, plain_
 
     ours(slice(20, None))  # other data leaves its state in the graph, if anything can
     traced = list(traces)
+    plain_calls.clear()  # code that is not Keras's is checked against it once
     fitted = ours(slice(None))
     assert traces == traced
     assert plain_calls == []
@@ -146,8 +148,9 @@ def test_a_reused_graph_ends_on_the_weights_of_keras_fit(feature, traces, plain_
         assert len(history["loss"]) < 8
 
 
-def fit(model, **regimen):
-    trainer.fit(model, Rows(X, Y), trainer.Regimen(epochs=2, batch_size=16, **regimen))
+def fit(model, **arguments):
+    usual = {"epochs": 2, "batch_size": 16, "shuffle": False, "callbacks": []}
+    train(model, Rows(X, Y), usual | arguments, FitContext())
     return model
 
 
@@ -157,11 +160,11 @@ def seeded_net(*middle, **options):
 
 
 def test_the_plain_path_shuffles_as_the_fast_one_does(plain_calls):
-    fast = fit(seeded_net(), shuffle_seed=3)
+    quick = fit(seeded_net(), shuffle=True)
     assert plain_calls == []
-    assert_same_weights(fast, fit(seeded_net(run_eagerly=True), shuffle_seed=3))
+    assert_same_weights(quick, fit(seeded_net(run_eagerly=True), shuffle=True))
     assert plain_calls == ["fit"]
-    assert not np.allclose(fast.get_weights()[0], fit(seeded_net()).get_weights()[0], atol=1e-6)
+    assert not np.allclose(quick.get_weights()[0], fit(seeded_net()).get_weights()[0], atol=1e-6)
 
 
 def test_a_batch_callback_sees_every_batch():
@@ -185,17 +188,17 @@ def test_a_model_that_needs_a_static_batch_size_goes_through_keras_fit(plain_cal
         return layers.Lambda(lambda x: x * float(x.shape[0]) / 15, output_shape=(8,))
 
     model = seeded_net(static)
-    trainer.fit(model, Rows(X, Y), trainer.Regimen(batch_size=15))
+    fit(model, epochs=1, batch_size=15)
     expected = seeded_net(static)
     expected.fit(X, Y, batch_size=15, shuffle=False, verbose=0)
-    assert plain_calls == ["fit", "fit"]
+    assert plain_calls == ["fit"]
     assert_same_weights(model, expected)
 
 
 def test_the_size_of_a_graph_call_does_not_change_the_result(monkeypatch):
-    whole = fit(seeded_net(layers.BatchNormalization), shuffle_seed=1)
-    monkeypatch.setattr(trainer, "_BYTES_PER_CALL", 1)
-    stepwise = fit(seeded_net(layers.BatchNormalization), shuffle_seed=1)
+    whole = fit(seeded_net(layers.BatchNormalization), shuffle=True)
+    monkeypatch.setattr(steps, "_BYTES_PER_CALL", 1)
+    stepwise = fit(seeded_net(layers.BatchNormalization), shuffle=True)
     assert whole.history.history == stepwise.history.history
     np.testing.assert_array_equal(whole.get_weights()[0], stepwise.get_weights()[0])
 
@@ -232,7 +235,7 @@ def test_prediction_is_compiled_and_equals_keras(plain_calls):
     joined = layers.BatchNormalization()(inputs["a"] - inputs["b"], training=True)
     model = keras.Model(inputs, [layers.Dense(2)(joined), keras.ops.argmax(joined, axis=1)])
     data = {"a": X.astype(float), "b": scipy.sparse.csr_matrix(X**2)}
-    ours = trainer.predict(model, Rows(data), 32)
+    ours = fast.predict(model, Rows(data), 32)
     assert plain_calls == []
     for got, expected in zip(ours, model.predict({"a": X, "b": X**2}, verbose=0), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-5)

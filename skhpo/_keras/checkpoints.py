@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import keras
 import numpy as np
+
+from skhpo._keras.rows import Data
+from skhpo.engine.state import Observer
+from skhpo.trial import Candidate, FoldResult, Trial
 
 MOST_BYTES = 2**28
 
@@ -14,18 +19,22 @@ MOST_BYTES = 2**28
 class Weights(NamedTuple):
     model: list[np.ndarray]
     optimizer: list[np.ndarray]
+    adapted_on: Data | None
+    """The rows that its preprocessing layers were adapted on, if it has such."""
 
     @property
     def n_bytes(self) -> int:
         return sum(np.asarray(array).nbytes for array in (*self.model, *self.optimizer))
 
 
-class Checkpoints:
+class Checkpoints(Observer):
     """Keeps the best trial's weights, and the next best for as long as they fit."""
 
     def __init__(self) -> None:
         self.most: float = 0
         self._kept: dict[int, tuple[float, Weights]] = {}
+        self._arrived: dict[int, object] = {}
+        self._leader: int | None = None
 
     @property
     def is_on(self) -> bool:
@@ -37,10 +46,20 @@ class Checkpoints:
     def allow(self, keep: bool | int) -> None:
         self.most = max(self.most, math.inf if keep is True else keep)
 
+    def on_folds(self, number: int, candidate: Candidate, folds: Mapping[int, FoldResult]) -> None:
+        if 0 in folds:
+            self._arrived[number] = folds[0].artifact
+
+    def on_trial(self, trial: Trial, leader: Trial | None) -> None:
+        self._leader = None if leader is None else leader.number
+        weights = self._arrived.pop(trial.number, None)
+        if isinstance(weights, Weights) and trial.status == "complete":
+            self.offer(trial.number, trial.score, weights)
+
     def offer(self, number: int, score: float, weights: Weights) -> None:
         self._kept[number] = score, weights
         while len(self._kept) > 1 and self._is_over():
-            del self._kept[min(self._kept, key=lambda n: (self._kept[n][0], -n))]
+            del self._kept[min(self._kept, key=lambda n: (self._kept[n][0], n == self._leader, -n))]
 
     def renumber(self, places: dict[int, int]) -> None:
         self._kept = {places[number]: kept for number, kept in self._kept.items()}
@@ -55,18 +74,15 @@ class Checkpoints:
             )
         return self._kept[number][1]
 
-    def clear(self) -> None:
-        self._kept.clear()
-
     def _is_over(self) -> bool:
         if math.isfinite(self.most):
             return len(self._kept) > self.most
         return sum(weights.n_bytes for _, weights in self._kept.values()) > MOST_BYTES
 
 
-def capture(model: keras.Model) -> Weights:
+def capture(model: keras.Model, adapted_on: Data | None) -> Weights:
     slots = [] if model.optimizer is None else model.optimizer.variables
-    return Weights(model.get_weights(), [variable.numpy() for variable in slots])
+    return Weights(model.get_weights(), [variable.numpy() for variable in slots], adapted_on)
 
 
 def restore(model: keras.Model, weights: Weights) -> None:

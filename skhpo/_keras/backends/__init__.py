@@ -1,0 +1,1 @@
+"""Training and inference: plain `keras.fit` anywhere, and the fast trainer on TensorFlow."""

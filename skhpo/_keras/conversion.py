@@ -1,0 +1,105 @@
+"""Find scikeras wrappers inside estimators, and swap them for ours."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import scikeras.wrappers
+from sklearn.compose import TransformedTargetRegressor
+
+from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, KerasWrapper
+from skhpo._sklearn.pipelines import last_step, with_last_step
+from skhpo.space import Categorical
+
+_OURS = {
+    scikeras.wrappers.KerasClassifier: KerasClassifier,
+    scikeras.wrappers.KerasRegressor: KerasRegressor,
+    scikeras.wrappers.BaseWrapper: KerasWrapper,
+}
+
+
+class Final(NamedTuple):
+    """The innermost model of pipelines and `TransformedTargetRegressor`, and the way to it."""
+
+    model: Any
+    prefix: str = ""
+    """Of its parameters."""
+    fit_prefix: str = ""
+    """Of the arguments of its `fit`."""
+    before: tuple[Any, ...] = ()
+    """The steps that `X` passes through."""
+    rescalers: tuple[TransformedTargetRegressor, ...] = ()
+
+    @classmethod
+    def of(cls, estimator: Any) -> Final:
+        prefix, last, before = last_step(estimator)
+        if not isinstance(last, TransformedTargetRegressor):
+            return cls(last, prefix, prefix, tuple(before))
+        inner = cls.of(getattr(last, "regressor_", last.regressor))
+        prefixes = f"{prefix}regressor__{inner.prefix}", prefix + inner.fit_prefix
+        return cls(inner.model, *prefixes, (*before, *inner.before), (last, *inner.rescalers))
+
+
+def wrappers_in(obj: Any) -> Iterator[Any]:
+    """Yield each wrapper in an estimator, or among the values of a space."""
+    if isinstance(obj, scikeras.wrappers.BaseWrapper):
+        yield obj
+    else:
+        for part in _parts(obj).values():
+            yield from wrappers_in(part)
+
+
+def holds_wrapper(obj: Any) -> bool:
+    return any(True for _ in wrappers_in(obj))
+
+
+def convert(obj: Any) -> Any:
+    """Give `obj` with our wrappers in place of scikeras's. `obj` itself is not changed."""
+    if isinstance(obj, scikeras.wrappers.BaseWrapper):
+        if isinstance(obj, KerasWrapper):
+            return obj
+        kind: type = type(obj)
+        twin: Any = object.__new__(_converted_class(kind))
+        vars(twin).update(vars(obj))
+        return twin
+    parts = _parts(obj)
+    converted = {key: convert(part) for key, part in parts.items()}
+    changed = {key: part for key, part in converted.items() if part is not parts[key]}
+    if not changed:
+        return obj
+    if type(obj) in (list, tuple):
+        return type(obj)(converted.values())
+    twin = copy.copy(obj)
+    (twin if isinstance(twin, dict) else vars(twin)).update(changed)
+    return twin
+
+
+def with_model(estimator: Any, model: Any) -> Any:
+    """Give `estimator` with `model` as its innermost one. `estimator` itself is not changed."""
+    if isinstance(last := last_step(estimator)[1], TransformedTargetRegressor):
+        last = copy.copy(last)
+        last.regressor = with_model(last.regressor, model)
+        model = last
+    return with_last_step(estimator, model)
+
+
+def _parts(obj: Any) -> dict[Any, Any]:
+    if type(obj) in (list, tuple):
+        return dict(enumerate(obj))
+    if isinstance(obj, Categorical):
+        return {"choices": obj.choices}
+    if hasattr(obj, "get_params") and not isinstance(obj, type):
+        return obj.get_params(deep=False)
+    return obj if isinstance(obj, dict) else {}
+
+
+@functools.cache
+def _converted_class(cls: type) -> type:
+    """Slip our class in between the user's subclass and scikeras, so their overrides still win."""
+    if cls in _OURS:
+        return _OURS[cls]
+    ours = next(ours for theirs, ours in _OURS.items() if issubclass(cls, theirs))
+    return type(cls.__name__, (cls, ours), {"__module__": cls.__module__})

@@ -18,7 +18,7 @@ from skhpo._sklearn.evaluation import CrossValidation
 from skhpo._sklearn.family_evaluation import FamilyCrossValidation
 from skhpo._sklearn.inline import Expansion, expand, without_spaces
 from skhpo._sklearn.internals import BaseSearchCV, StrOptions
-from skhpo.engine.initial import Initial, with_initial
+from skhpo.engine.initial import Initial, leaving_unset, with_initial
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome
 from skhpo.families import default_space
@@ -199,7 +199,10 @@ class ProgressiveGridSearchCV(SearchCV):
         self.search_space_ = space[0] if len(space) == 1 else space
         evaluator = make_evaluator(problem, lattice)
         initial = expansion.without_defaults(self.initial, lattice)
-        options = with_initial(options, lattice, initial, expansion.own(lattice))
+        options = with_initial(options, lattice, initial, own := expansion.own(lattice))
+        held = expansion.estimator.get_params()
+        if unset := {key for key, value in own.items() if value is None and key not in held}:
+            options = leaving_unset(options, lattice, own, unset, opens_at_own=is_default)
         openings = opening_nodes(problem.estimator, lattice, X, y, is_default_space=is_default)
         return evaluator, lattice, replace(options, is_drop_in=True, openings=openings)
 

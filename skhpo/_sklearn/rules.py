@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.metrics import get_scorer_names
 
-from skhpo._sklearn.internals import BaseScorer
+from skhpo._sklearn.internals import BaseScorer, describe_scorer
 from skhpo._sklearn.keys import UnknownKeyError
 from skhpo.choose import Best, Rule, Simplest
 from skhpo.families import family_of
@@ -24,7 +24,7 @@ def scoring_for(refit: Any, scoring: Any) -> Any:
     if isinstance(scoring, Mapping):
         given = dict(scoring)
     elif callable(scoring):
-        given = {"score": scoring}
+        given = {describe_scorer(scoring).name: scoring}
     else:
         given = {name: name for name in ([scoring] if isinstance(scoring, str) else scoring or ())}
     known = [*given, *get_scorer_names()]

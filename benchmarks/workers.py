@@ -1,6 +1,6 @@
 """Search quality and worker use at many workers, by replaying the tables on a simulated clock.
 
-    python -m benchmarks.workers [HALF [SEEDS]]
+    python -m benchmarks.workers [HALF [SEEDS [FAMILY ...]]]
 
 The loop and the schedule are the real ones. Only fits take time: the driver's own few
 milliseconds a candidate, and the network, are left out.
@@ -65,10 +65,10 @@ def simulate(table, workers, seed, **options):
     }
 
 
-def main(half="reported", n_seeds=2):
+def main(half="reported", n_seeds=2, *families):
     runs = pd.DataFrame(
         {"workers": workers, "family": family} | simulate(load_table(family, name), workers, seed)
-        for family in GRIDS
+        for family in families or GRIDS
         for name in data_sets(family, half)
         for workers, seed in itertools.product(WORKERS, range(int(n_seeds)))
     )

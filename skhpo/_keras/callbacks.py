@@ -68,11 +68,17 @@ class LossWatch(Callback):
 
 
 class Recorder(Callback):
-    """Keeps each epoch's logs, and gives up on a fit once `pruner` finds it lost."""
+    """Keeps each epoch's logs, and gives up on a fit once `pruner` finds it lost.
 
-    def __init__(self, log: tuple[str, int] | None, pruner: Pruner | None) -> None:
+    After each number of epochs in `keeps`, it keeps the model's variables too.
+    """
+
+    def __init__(
+        self, log: tuple[str, int] | None, pruner: Pruner | None, keeps: Sequence[int]
+    ) -> None:
         super().__init__()
-        self._log, self._pruner = log, pruner
+        self._log, self._pruner, self._keeps = log, pruner, keeps
+        self.kept: dict[int, list[np.ndarray]] = {}
         self.curves: dict[str, list[float]] = defaultdict(list)
         self.progress: dict[int, float] = {}
         self.n_epochs, self.has_given_up = 0, False
@@ -83,6 +89,8 @@ class Recorder(Callback):
             curve, value = self.curves[name], np.asarray(logs.get(name, math.nan))
             number = float(value.mean()) if value.dtype.kind in "biuf" else math.nan
             curve += [math.nan] * (done - 1 - len(curve)) + [number]
+        if done in self._keeps:
+            self.kept[done] = [np.array(variable.numpy()) for variable in self.model.variables]
         is_look = not done & (done - 1) and done <= 0.7 * (self.params or {}).get("epochs", done)
         if is_look and self._pruner and self._log and self._log[0] in logs:
             name, sign = self._log
@@ -166,7 +174,7 @@ def early_stopping(
         return []
     # A refit ends on the averaged weights, so those are the ones to watch and to go back to.
     swaps = any(isinstance(c, keras.callbacks.SwapEMAWeights) for c in callbacks)
-    averaging = [keras.callbacks.SwapEMAWeights(True)] if _averages(model) and not swaps else []
+    averaging = [keras.callbacks.SwapEMAWeights(True)] if averages(model) and not swaps else []
     return [*averaging, Patience(fallback)]
 
 
@@ -201,7 +209,7 @@ def for_refit(model: keras.Model, callbacks: Sequence[Callback]) -> list[Callbac
             for hook in ("on_epoch_end", "on_train_end"):
                 setattr(callback, hook, _lending_validation(getattr(callback, hook)))
     restores = getattr(stopper(callbacks), "restore_best_weights", False)
-    return [*kept, _LastWeights()] if restores and _averages(model) else kept
+    return [*kept, _LastWeights()] if restores and averages(model) else kept
 
 
 def _lending_validation(hook: Callable[..., Any]) -> Callable[..., None]:
@@ -214,7 +222,7 @@ def _lending_validation(hook: Callable[..., Any]) -> Callable[..., None]:
     return call
 
 
-def _averages(model: keras.Model) -> bool:
+def averages(model: keras.Model) -> bool:
     return bool(
         getattr(getattr(model.optimizer, "inner_optimizer", model.optimizer), "use_ema", False)
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ import psutil
 from sklearn.pipeline import Pipeline
 
 from skhpo._keras import callbacks as hooks
-from skhpo._keras import checkpoints, training
+from skhpo._keras import checkpoints, epochs, training
 from skhpo._keras.backends import runtime, selection
 from skhpo._keras.conversion import Final, wrappers_in
 from skhpo._keras.description import keras_subject
@@ -27,10 +28,10 @@ from skhpo._keras.scoring import KerasScorer
 from skhpo._keras.seeding import overlapped
 from skhpo._keras.training import FitContext
 from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, KerasWrapper
-from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem, Split
+from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem, Split, only_predicts
 from skhpo._sklearn.holdout import RowLayout
 from skhpo._sklearn.pipelines import resamples, transform
-from skhpo.engine.job import Job
+from skhpo.engine.job import Counted, Counts, Job, Report
 from skhpo.families.nesting import nested
 from skhpo.history.subject import Subject
 from skhpo.strategies.lattice import Lattice, Params
@@ -60,6 +61,8 @@ class KerasCrossValidation(CrossValidation):
         self.observers = [self.files]
         given = {"validation": plan.validation, "fit_spaces": plan.configure.fit_spaces}
         super().__init__(KerasProblem(**vars(problem) | given), lattice)
+        is_plain = _is_direct(plan.estimator) and only_predicts(problem.scorer)
+        self._epochs_key = epochs.shared_key(plan, lattice) if is_plain else None
         if plan.is_ours and self._can_overlap(plan.wrapper, lattice):
             self.overlap = 2
 
@@ -73,6 +76,44 @@ class KerasCrossValidation(CrossValidation):
     def evaluate(self, job: Job, fold: int) -> FoldResult:
         self._config.adopt()
         return super().evaluate(job, fold)
+
+    def counted(self, params: Params) -> Counted | None:
+        is_shared = self._epochs_key in params and not (self.keeps_weights or self.hooks)
+        return Counted(str(self._epochs_key)) if is_shared else None
+
+    def evaluate_counts(self, job: Job, fold: int, counts: Sequence[int], report: Report) -> None:
+        def fit(*wanted: int) -> FoldResult:
+            params = job.candidate.params | {str(self._epochs_key): wanted[-1]}
+            candidate, shorter = (
+                job.candidate._replace(params=params),
+                Counts(wanted[:-1], {}, "all"),
+            )
+            return self.evaluate(replace(job, candidate=candidate, counts=shorter, pace=None), fold)
+
+        longest = fit(*counts)
+        found = {**longest.sub_models, counts[-1]: replace(longest, sub_models={})}
+        for count in counts:
+            if not report(count, found.get(count) or fit(count)):
+                return
+
+    def scored(
+        self,
+        estimator: Any,
+        job: Job,
+        fold: int,
+        train: Any,
+        test: Any,
+        fit_time: float,
+        *args: Any,
+    ) -> FoldResult:
+        score = partial(super().scored, estimator, job, fold, train, test)
+        result, shorter = score(fit_time, *args), {}
+        if job.counts and result.epochs:
+            for count in epochs.shorter_fits(Final.of(estimator).model):
+                shorter[count] = replace(
+                    score(fit_time * count / result.epochs, *args), shared=True
+                )
+        return replace(result, sub_models=shorter)
 
     def prepare(self, estimator: Any, job: Job, fold: int) -> Split:
         (train, test), final = self.problem.splits[fold], Final.of(estimator)
@@ -89,6 +130,7 @@ class KerasCrossValidation(CrossValidation):
         context = final.model._context = replace(
             common, classes=self._classes, layout=partial(self._layout_of, fold)
         )
+        context.keeps = job.counts.values if job.counts else ()
         context.options = {"check": partial(job.check_time, self)}
         if _is_direct(estimator) and self.hooks is None:
             context.options["wait_for"] = partial(overlapped, self)

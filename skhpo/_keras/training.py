@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ class FitContext:
     log: Callable[[keras.Model], tuple[str, int] | None] = field(default=lambda model: None)
     """Names the log that follows the search's score, and its sign."""
     pruner: Pruner | None = None
+    keeps: Sequence[int] = ()
+    """Fewer epochs, for which the model is to be scored too."""
     place: Callable[[keras.callbacks.Callback], None] = field(default=lambda callback: None)
     """Points a callback at this fit's files."""
     options: dict[str, Any] = field(default_factory=dict)
@@ -96,7 +98,7 @@ def train(
         given[name] = batch_size(given[name], data)
     first = given.get("initial_epoch", 0)
     given["epochs"] = first + _count("epochs", given["epochs"], least=0)
-    recorder = hooks.Recorder(log, context.pruner)
+    recorder = hooks.Recorder(log, context.pruner, context.keeps)
     options = FitOptions(
         callbacks=[hooks.LossWatch(), *callbacks, recorder], **given | context.options
     )

@@ -266,6 +266,7 @@ class KerasWrapper(SelfPickling, scikeras.wrappers.BaseWrapper):
             self.__dict__.pop("_context", None)
         if context.is_fold:
             self._recorder = trained.recorder
+            self._recalibrate = functools.partial(self._calibrate, data)
         else:
             leaks.note_training(self.model_, X, y)
         self.n_epochs_, self._is_traceable = trained.n_epochs, trained.is_traceable

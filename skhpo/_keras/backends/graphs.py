@@ -62,7 +62,6 @@ class Structure(NamedTuple):
         """Raise `Opaque` if some part cannot be read."""
         resources: list[tf.Tensor] = []
         own_code: set[Hashable] = set()
-        seeds: list[int | None] = []
 
         def variable(found: tf.Variable) -> list[Any]:
             resources.append(found.handle)
@@ -72,18 +71,13 @@ class Structure(NamedTuple):
             resources.append(found.resource_handle)
             return [found.key_dtype.name, found.value_dtype.name, default_of(found)]
 
-        def initializer(found: keras.Initializer) -> list[Any]:
-            seeds.append(seed if type(seed := vars(found).get("seed")) is int else None)
-            return [type(found), vars(found) | ({} if seeds[-1] is None else {"seed": 0})]
-
-        special: dict[type, Reader] = {tf.Variable: variable, keras.Initializer: initializer}
-        special |= dict.fromkeys(TABLES, table)
+        special: dict[type, Reader] = {tf.Variable: variable, **dict.fromkeys(TABLES, table)}
         if kind == "predict":
             special |= dict.fromkeys((keras.Optimizer, keras.Metric, keras.Loss), lambda unused: [])
         settings = KerasConfig.capture().numerics(), tf.config.optimizer.get_jit()
 
         def tokens() -> Iterator[Token]:
-            numbers = []
+            numbers, seeds = [], []
             for obj, token in walk(
                 (model, keras_internals.global_seed_generator(), settings), special
             ):
@@ -93,6 +87,8 @@ class Structure(NamedTuple):
                 elif issubclass(cls, type):
                     if _is_own(obj.__module__):
                         own_code.add((obj.__module__, obj.__qualname__))
+                elif issubclass(cls, keras_internals.RandomInitializer):
+                    seeds.append(obj.seed if type(obj.seed) is int else None)
                 elif issubclass(cls, keras.Layer):
                     numbers.append((cls.__name__, keras_internals.automatic_number(obj) or 0))
                 yield token

@@ -34,6 +34,7 @@ from keras.src.utils.rng_utils import GLOBAL_RANDOM_SEED
 from skhpo import fingerprint, pickling
 
 __all__ = ["GLOBAL_RANDOM_SEED", "CompileLoss", "IndexLookup", "LossFunctionWrapper"]
+__all__ += ["RandomInitializer"]
 __all__ += ["auto_name", "get_metric", "to_snake_case"]
 
 STATEFUL = (KerasSaveable, keras.Variable, keras.random.SeedGenerator, tracking.Tracker)
@@ -306,6 +307,11 @@ def _read_variable(variable: keras.Variable) -> list[Any]:
     return _attributes(variable, *["_name"] * bool(is_automatic))
 
 
+def _read_initializer(initializer: RandomInitializer) -> list[Any]:
+    """Each fit draws anew a seed that the user has not set."""
+    return _attributes(initializer, *["seed"] * (initializer._init_seed is None))
+
+
 def _state(obj: Any) -> dict[str, Any]:
     return vars(obj) | {name: None for name in _TRANSIENT if name in vars(obj)}
 
@@ -391,6 +397,7 @@ fingerprint.readers.update(
         keras.InputSpec: lambda spec: _attributes(spec, "name"),
         keras.Metric: _attributes,  # its name is the key of its log
         keras.Optimizer: _read_optimizer,
+        RandomInitializer: _read_initializer,
         keras.Variable: _read_variable,
         keras.callbacks.Callback: _attributes,
         tracking.TrackedList: list,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -256,5 +257,14 @@ def _brief(value: Any) -> str:
 
 add_operators(Deferred)
 pickling.recipes[Deferred] = pickling.Recipe(vars, lambda deferred, rebuilt: None)
+
+
+def _read_plan(plan: Plan) -> list[Any]:
+    """A name that Keras has made up differs from one model to the next, and says nothing."""
+    is_automatic = re.fullmatch(r"sequential(_\d+)?", str(plan.kwargs.get("name")))
+    kwargs = plan.kwargs | {"name": None} if is_automatic else plan.kwargs
+    return [plan.function, plan.args, kwargs, plan.steps]
+
+
 fingerprint.readers[Deferred] = lambda deferred: [deferred._plan]
-fingerprint.readers[Plan] = lambda plan: [plan.function, plan.args, plan.kwargs, plan.steps]
+fingerprint.readers[Plan] = _read_plan

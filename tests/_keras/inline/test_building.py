@@ -199,9 +199,9 @@ def test_spaces_that_cannot_be_reached_are_refused_with_the_remedy():
             super().__init__()
             self.hidden = layers.Dense(space.Int(2, 4))
 
-    unmirrored = plain.layers.Dense(2)
-    unmirrored.units = space.Int(2, 4)
-    for model in (hides(space.Int(1, 2)), Net(), keras.Sequential([unmirrored])):
+    with pytest.raises(keras.OpenChoicesError, match="as an argument"):
+        plain.layers.Dense(2).units = space.Int(2, 4)
+    for model in (hides(space.Int(1, 2)), Net()):
         with pytest.raises(keras.OpenChoicesError, match="as an argument"):
             build(model)
     with pytest.raises(keras.OpenChoicesError, match="searchable"):

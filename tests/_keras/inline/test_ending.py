@@ -38,7 +38,8 @@ def test_a_space_in_the_optimizer_alone_is_an_open_choice_too(iris, mlp, quick):
     for use in (model.fit, model.evaluate):
         with pytest.raises(keras.OpenChoicesError, match=r"optimizer\.momentum"):
             use(*iris)
-    model.search(*iris, **quick).end_search(0).end_search(1)
+    with pytest.warns(UserWarning, match="best_models"):
+        model.search(*iris, **quick).end_search(0).end_search(1)
     assert model.optimizer.momentum == params_of(model, 1)["optimizer.momentum"]
     assert model.predict(iris[0], verbose=0).shape == (150, 3)
 
@@ -52,7 +53,7 @@ def test_fit_takes_the_best_trial_and_its_batch_size_and_then_continues(iris, ml
     assert model.optimizer.iterations == 3 * steps
     winner, other = model.search_summary()["trial"]
     model.fit(*iris, batch_size=75, verbose=0, trial=winner)
-    assert model.optimizer.iterations == 3 * steps + 2
+    assert model.optimizer.iterations == 3 * steps + 2 * quick["epochs"]
     with pytest.raises(ValueError, match="has been trained"):
         model.fit(*iris, trial=other)
     with pytest.raises(ValueError, match="has been trained"):
@@ -61,6 +62,7 @@ def test_fit_takes_the_best_trial_and_its_batch_size_and_then_continues(iris, ml
         np.testing.assert_array_equal(twin(iris[0]), model(iris[0]))
 
 
+@pytest.mark.filterwarnings("ignore:end_search returns")
 def test_until_it_is_trained_another_trial_can_be_chosen(iris, mlp, quick):
     model = mlp().search(*iris, batch_size=32, learning_rate=0.01, **quick)
     for trial in (0, 1, 0):
@@ -77,6 +79,18 @@ def test_a_model_changed_after_its_search_must_be_searched_again(iris, mlp, quic
         model.fit(*iris)
 
 
+def test_best_models_are_independent_and_trained_where_weights_were_kept(iris, mlp, quick):
+    model = mlp().search(*iris, validation_data=iris, metric="loss", keep_checkpoints=1, **quick)
+    first, second = model.best_models(2)
+    assert type(first) is type(second) is plain.Sequential
+    assert first.evaluate(*iris, verbose=0)[0] == pytest.approx(model.best_value_, 1e-4)
+    assert second.optimizer.iterations == 0
+    units = [best.layers[0].units for best in (first, second)]
+    assert units == model.search_summary()["dense.units"].tolist()
+    assert not {*map(id, first.weights)} & {*map(id, model.end_search().weights)}
+
+
+@pytest.mark.filterwarnings("ignore:end_search returns")
 def test_a_checkpoint_is_the_model_that_was_scored(iris, classifier, quick):
     stack = [layers.Dense(space.Int(4, 8)), layers.BatchNormalization(), layers.Dense(3, "softmax")]
     model = classifier(keras.Sequential(stack))

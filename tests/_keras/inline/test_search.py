@@ -252,7 +252,7 @@ def test_batched_data_has_no_batch_size_and_needs_validation_data(iris, mlp, qui
     model.search(data, validation_data=data, keep_checkpoints=True, **quick | {"n_trials": 1})
     assert sorted(model.search_space_) == ["dense.units", "learning_rate"]
     assert model.end_search().evaluate(*iris, verbose=0)[1] == pytest.approx(model.best_value_)
-    assert model.fit(data, verbose=0, shuffle=False).epoch == [0]
+    assert model.fit(data, verbose=0, shuffle=False).epoch == [0, 1]
 
 
 def test_padding_is_left_out_of_the_score_as_in_keras(classifier, quick):
@@ -318,7 +318,7 @@ def test_ctrl_c_keeps_the_finished_trials(iris, mlp, quick):
     [
         ({"n_trails": 3}, "n_trials"),
         ({"epochs": 0}, "epochs"),
-        ({"epochs": space.Int(1, 5)}, "cannot be searched"),
+        ({"shuffle": space.Categorical([True, False])}, "cannot be searched"),
         ({"batch_size": 0.5}, "whole number"),
         ({"learning_rate": [0.1, -1]}, "above 0"),
         ({"cv": 3, "validation_split": 0.2}, "Keep one"),
@@ -355,14 +355,14 @@ def with_gap(array):
     return array
 
 
-@pytest.mark.parametrize("is_validation", [False, True])
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("spoil", "message", "is_validation"),
     [
-        (lambda x, y: (x, y + 1), "Labels counted from 0"),
-        (lambda x, y: (x, np.eye(3)[y]), "one-hot rows take"),
-        (lambda x, y: (x, np.array(["a", "b", "c"])[y]), "LabelEncoder"),
-        (lambda x, y: (with_gap(x), y), "NaN or infinity, first in row 70"),
+        (lambda x, y: (x, np.arange(150) % 4), "4 classes|Labels counted from 0", False),
+        (lambda x, y: (x, y + 1), "label 3", True),
+        (lambda x, y: (x, np.array(["a", "b", "c"])[y]), "label 'a'", True),
+        (lambda x, y: (with_gap(x), y), "NaN or infinity, first in row 70", False),
+        (lambda x, y: (with_gap(x), y), "NaN or infinity, first in row 70", True),
     ],
 )
 def test_unusable_data_raises_before_any_training(
@@ -372,6 +372,14 @@ def test_unusable_data_raises_before_any_training(
     data, held = (iris, spoil(*iris)) if is_validation else (spoil(*iris), None)
     with pytest.raises(ValueError, match=message):
         mlp().search(*data, validation_data=held)
+
+
+@pytest.mark.parametrize("labels", [np.array([1, 2, 3]), np.array(["a", "b", "c"])])
+def test_labels_that_keras_cannot_take_give_the_scores_of_their_codes(iris, mlp, quick, labels):
+    x, y = iris
+    coded, named = (mlp().search(x, given, **quick) for given in (y, labels[y]))
+    assert scores(named) == scores(coded) and named.classes_.tolist() == labels.tolist()
+    assert named.fit(x, labels[y], verbose=0).epoch == [0, 1]
 
 
 def test_a_model_that_fills_missing_values_itself_is_searched(iris, classifier, quick):

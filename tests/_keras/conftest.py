@@ -2,7 +2,9 @@ import keras
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris, make_regression
+from sklearn.model_selection import KFold
 
+from skhpo import AutoKerasSearchCV
 from skhpo._keras.backends import graphs, plain
 
 
@@ -33,6 +35,49 @@ def mlp():
         return build
 
     return make
+
+
+@pytest.fixture
+def dense():
+    """Make a layer that starts from the same weights whoever builds it."""
+
+    def make(units, activation=None, **options):
+        start = keras.initializers.GlorotUniform(seed=0)
+        return keras.layers.Dense(units, activation, kernel_initializer=start, **options)
+
+    return make
+
+
+@pytest.fixture
+def small_search():
+    """Make a search of only what it is given: two folds, two epochs, one batch to an epoch."""
+
+    def make(estimator, grid=None, **options):
+        usual = {"cv": KFold(2), "epochs": 2, "infer_space": False, "error_score": "raise"}
+        return AutoKerasSearchCV(estimator, grid, **usual | {"random_state": 0} | options)
+
+    return make
+
+
+@pytest.fixture
+def by_hand():
+    """Give Keras's `evaluate` on the first fold of a `small_search` of at most 32 rows."""
+
+    def score(model, x, y, log="loss", **arguments):
+        def part(data, rows):
+            def take(array):
+                array = array[rows]
+                return keras.ops.convert_to_tensor(array) if array.dtype.kind in "OU" else array
+
+            return None if data is None else keras.tree.map_structure(take, data)
+
+        train, test = next(KFold(2).split(keras.tree.flatten(x)[0]))
+        model.run_eagerly = True  # quicker than tracing, for two steps
+        model.fit(part(x, train), part(y, train), **{"epochs": 2, "verbose": 0} | arguments)
+        logs = model.evaluate(part(x, test), part(y, test), verbose=0, return_dict=True)
+        return pytest.approx(logs[log], rel=1e-4)
+
+    return score
 
 
 @pytest.fixture

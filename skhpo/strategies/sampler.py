@@ -42,11 +42,9 @@ def distribution(axis: Axis) -> BaseDistribution:
         return FloatDistribution(low, high, log=log, step=step)
 
 
-def encode(axis: Axis, value: Any) -> Any:
-    """Give `value` as Optuna stores it under `distribution(axis)`."""
-    if axis.is_range:
-        return type(axis.values[0])(min(max(value, axis.ends[0]), axis.ends[1]))
-    return _labels(axis.values)[axis.nearest(value) or 0]
+def _in_range(axis: Axis, value: Any) -> Any:
+    """Give a number as Optuna stores it: of the range's type, and not a rounding error outside."""
+    return type(axis.values[0])(min(max(value, axis.ends[0]), axis.ends[1]))
 
 
 def study_entries(
@@ -71,7 +69,7 @@ def study_entries(
     listed = CategoricalDistribution(labels or [None])
     label = name + _CHOICE * axis.is_range
     return [
-        (name, span, encode(axis, value)) if place is None else (label, listed, labels[place])
+        (name, span, _in_range(axis, value)) if place is None else (label, listed, labels[place])
         for value, place in zip(values, places, strict=True)
     ]
 
@@ -266,7 +264,7 @@ class _Variable:
         value = axis.source.ppf(drawn) if self._scale == "quantile" else drawn
         if step:
             value = low + round((value - low) / step) * step
-        value = encode(axis, value)
+        value = _in_range(axis, value)
         index = axis.nearest(value) or 0
         on_node = math.isclose(value, axis.values[index], rel_tol=1e-12, abs_tol=(step or 0) * 1e-9)
         return index, axis.values[index] if on_node else value
@@ -279,10 +277,10 @@ class _Variable:
             index = index if index < axis.n_ordered else 0
         exact = value if axis.spans(value) and value in axis else axis.values[index]
         if self._scale == "quantile":
-            return {self._name: float(axis.source.cdf(encode(axis, exact)))}
+            return {self._name: float(axis.source.cdf(_in_range(axis, exact)))}
         if self._scale == "label":
             return {self._name: self.distributions[self._name].to_external_repr(index)}
-        return params | {self._name: index if self._scale == "index" else encode(axis, exact)}
+        return params | {self._name: index if self._scale == "index" else _in_range(axis, exact)}
 
 
 def _outcome(score: float) -> dict[str, Any]:

@@ -41,9 +41,9 @@ FAMILIES = MODELS | {"Lasso": (None, linear_model.Lasso())}
 N_TRIALS = dict.fromkeys(("LightGBM", "XGBoost", "HistGradientBoosting"), 20)
 N_TRIALS |= dict.fromkeys(("GradientBoosting", "RandomForest", "ExtraTrees", "MLP", "CatBoost"), 8)
 FLAML_LEARNERS = {"LightGBM": "lgbm", "XGBoost": "xgboost", "RandomForest": "rf"}
-FLAML_SECONDS = 10
+FLAML_SECONDS = 8
 N_COLD_TRIALS = 20
-N_TPE_TRIALS = 40
+N_TPE_TRIALS = 30
 CHOICES = {
     "KernelSVM": {"C": space.Real(0.01, 1000, log=True), "gamma": space.Real(1e-4, 10, log=True)},
     "RandomForest": {

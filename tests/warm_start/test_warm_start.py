@@ -90,6 +90,30 @@ def test_true_learns_only_from_enough_experiments_and_none_nearly_the_same(make_
     assert grown.warm_start_report_.method == "nearest"
 
 
+def test_learned_passes_over_winners_that_hardly_won(path):
+    def search(func, **options):
+        return ProgressiveGridSearch(func, {"a": space.Real(0, 1)}, history=path, **options)
+
+    search(lambda a: 1 + (a - 0.2) ** 2, n_trials=12).optimize()
+    for slope in (1e-4, 2e-4):
+        search(lambda a, slope=slope: 1 - slope * a, n_trials=12).optimize()
+    warm = search(lambda a: 2 + (a - 0.25) ** 2, n_trials=1, warm_start="learned").optimize()
+    assert len(warm.warm_start_report_.used) == 3
+    assert warm.best_params_["a"] == pytest.approx(0.2, abs=0.1)
+
+
+@pytest.mark.parametrize("method", ["nearest", "learned"])
+def test_a_choice_beside_a_range_is_remembered_and_follows_the_initial_settings(path, method):
+    def search(low, **options):
+        grid = {"a": ["auto", space.Real(0, 1)]}
+        func = lambda a: low if a == "auto" else 1 + a  # noqa: E731
+        return ProgressiveGridSearch(func, grid, history=path, **options).optimize()
+
+    search(0.1, n_trials=8, initial=[{"a": "auto"}])
+    warm = search(0.2, n_trials=3, warm_start=method, initial=[{"a": 0.9}, {"a": 0.7}])
+    assert tried(warm).a.tolist() == [0.9, 0.7, "auto"]
+
+
 def test_a_misleading_prior_fades_and_the_optimum_is_found(path):
     optimize(0.95, path)
     table = tried(optimize(0.1, path, n_trials=40, warm_start=True))

@@ -1,6 +1,6 @@
 """Processor seconds against the strongest peers, on the models that people tune most.
 
-    python -m benchmarks.seconds run CASE... [--seeds 5] [--scale 1] [--tuning]
+    python -m benchmarks.seconds run CASE... [--seeds N] [--scale 1] [--tuning]
     python -m benchmarks.seconds tables
 
 The cases are lightgbm, xgboost, grids, neighbors, large and timeout. `--scale` multiplies the
@@ -45,9 +45,9 @@ LONG_REPORT = (
     "texture",
     "twonorm",
 )
-BOOSTER_ROWS, BOOSTER_SECONDS = 2000, 3.5
+BOOSTER_ROWS, BOOSTER_SECONDS = 2000, 3
 LARGE_SECONDS, TIMEOUT = 24, 60
-MOST_SEEDS = {"grids": 1, "neighbors": 1, "large": 3, "timeout": 3}  # the first two draw nothing
+MOST_SEEDS = {"grids": 1, "neighbors": 1, "large": 1, "timeout": 2}  # unless --seeds is given
 
 
 def timed(work):
@@ -257,8 +257,8 @@ def read(path):
 def run(cases, n_seeds, scale, is_tuning, path):
     """Seeds come last, so that a run that is cut short still covers every data set."""
     done = {(row["case"], row["data"], row["seed"], row["scale"]) for row in read(path)}
-    for seed in range(n_seeds):
-        for case in (case for case in cases if seed < MOST_SEEDS.get(case, n_seeds)):
+    for seed in range(n_seeds or 5):
+        for case in (case for case in cases if seed < (n_seeds or MOST_SEEDS.get(case, 5))):
             measure, *names = CASES[case]
             for name in (n for n in names[is_tuning] if (case, n, seed, scale) not in done):
                 found, seconds = timed(partial(measure, name, seed, scale))
@@ -348,7 +348,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["run", "tables"])
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--output", type=Path, default=Path("seconds.jsonl"))

@@ -83,9 +83,6 @@ class Pace:
     def on(self, fold: int) -> Pruner:
         return Bars(self.bars.get(fold, {}))
 
-    def lags(self, fold: int, step: int, best_so_far: float) -> bool:
-        return self.on(fold).is_lost({step: best_so_far})
-
 
 def set_pace(trials: Sequence[Trial], n_folds: int) -> Pace:
     """Set bars for the steps of a fit, such as its epochs."""

@@ -22,7 +22,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 from skhpo import ProgressiveGridSearchCV, space
 
-pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid", "ignore:class_weight pre")
 
 LGBM = {"verbose": -1, "n_jobs": 1}
 CAT = {"verbose": 0, "thread_count": 1, "allow_writing_files": False, "border_count": 16}

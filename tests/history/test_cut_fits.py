@@ -23,7 +23,7 @@ class Stepwise(Evaluator):
         progress = {}
         for step in (1, 2, 4, 8):
             progress[step] = score = job.candidate.params["x"] - 1 / step
-            if cut := bool(job.pace and step < 8 and job.pace.lags(fold, step, score)):
+            if cut := bool(job.pace and step < 8 and job.pace.on(fold).is_lost({step: score})):
                 break
         curves = {"loss": [-value for value in progress.values()]}
         return FoldResult(score, epochs=step, cut=cut, progress=progress, curves=curves)

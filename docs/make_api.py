@@ -15,7 +15,7 @@ def public_objects():
     for name in skhpo.__all__:
         if not inspect.ismodule(member := getattr(skhpo, name)):
             yield f"skhpo.{name}", member
-    for module in (skhpo.space, skhpo.stop, skhpo.plots):
+    for module in (skhpo.space, skhpo.stop, skhpo.choose, skhpo.plots):
         yield from ((f"{module.__name__}.{name}", getattr(module, name)) for name in module.__all__)
     yield "skhpo.keras.searchable", skhpo.keras.searchable
     yield "Methods of a skhpo.keras model", OpenModel

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from skhpo._keras.auto import AutoKerasSearchCV
     from skhpo._keras.wrappers import KerasClassifier, KerasRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AutoKerasSearchCV",
     "History",

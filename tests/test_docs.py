@@ -47,12 +47,12 @@ def test_the_links_on_a_page_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=name)
-def test_an_example_runs_and_reports(example, capfd):
+def test_an_example_gives_the_result_that_it_asserts(example):
+    assert re.search(r"^\s*assert ", text(example), re.MULTILINE)
     if "__main__" in text(example):  # it starts processes that import it
         subprocess.run([sys.executable, example], check=True)
     else:
         runpy.run_path(str(example), run_name="__main__")
-    assert re.search(r"\d\.\d", capfd.readouterr().out)
 
 
 @pytest.mark.parametrize(

@@ -216,3 +216,18 @@ def test_a_shape_has_a_length_but_cannot_steer_a_branch():
     copies = keras.searchable(lambda x, n: [x] * n)(x, space.Int(1, 5))
     with pytest.raises(keras.OpenChoicesError, match="depends on a space"):
         list(copies)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda: bool(space.Categorical([True, False])),
+        lambda: bool(space.Categorical(["a", "b"]) == "a"),
+        lambda: bool(space.Int(1, 3) != 2),
+        lambda: bool(space.Real(0, 1) < 0.5),
+        lambda: range(space.Int(1, 3)),
+    ],
+)
+def test_a_space_never_acts_as_a_constant(use):
+    with pytest.raises((TypeError, ValueError), match="searchable"):
+        use()

@@ -190,3 +190,14 @@ def test_a_frozen_base_can_be_thawed_after_a_search(iris, classifier, quick):
     classifier(model, optimizer=keras.optimizers.SGD(space.Real(0.1, 1)))
     with pytest.raises(keras.OpenChoicesError, match="learning_rate"):
         model.fit(*iris)
+
+
+def test_layers_that_our_fit_has_trained_are_kept_out_of_a_later_search(iris, classifier, quick):
+    shared = layers.Dense(4)
+
+    def model():
+        return classifier(keras.Sequential([shared, layers.Dense(3, "softmax")]))
+
+    model().search(*iris, **quick).fit(*iris, verbose=0)
+    with pytest.raises(ValueError, match="trained on these rows"):
+        model().search(*iris, **quick)

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from sklearn.utils import check_array
+
 from skhpo.families.base import (
     FRACTION,
     FROM_ONE,
@@ -66,6 +68,8 @@ class LightGBM(Booster):
         watching = {f"eval_{name}": [held.fit_params[name]] for name in names}
         if model.class_weight is not None:
             watching["eval_class_weight"] = [model.class_weight]
+        if not hasattr(held.X, "columns"):  # LightGBM converts only the rows that it trains on
+            held = held._replace(X=check_array(held.X, accept_sparse=True, ensure_all_finite=False))
         # The callback keeps its state in itself, and folds may run side by side.
         callbacks = params.get("callbacks") or ()
         own = [copy.copy(c) if is_lightgbm_early_stopping(c) else c for c in callbacks]

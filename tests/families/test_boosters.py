@@ -94,6 +94,12 @@ def test_watched_rows_come_from_the_training_fold_and_train_nothing(cv):
             assert not set(groups[trained]) & set(groups[watched])
 
 
+@pytest.mark.parametrize("way", ["lightgbm", "xgboost", "catboost"])
+def test_early_stopping_gives_the_same_for_lists_as_for_arrays(way):
+    search = ProgressiveGridSearchCV(WAYS_TO_ASK[way][0], {"learning_rate": [0.3]}, cv=2)
+    assert search.fit(X.tolist(), y.tolist()).best_score_ == clone(search).fit(X, y).best_score_
+
+
 def test_watched_targets_are_transformed_like_the_others():
     model, target = LGBMRegressor(**LGBM, early_stopping_rounds=5), 1e4 + X[:, 0] + X[:, 1]
     estimator = TransformedTargetRegressor(model, transformer=StandardScaler())

@@ -47,13 +47,18 @@ class Curve:
     def best(self):
         return self.points[-1][1] if self.points else np.inf
 
+    @property
+    def is_over(self):
+        """Everyone may finish a first trial."""
+        return bool(self.points) and self.now > self.budget
+
     def note(self, loss, params):
         self.n_trials += 1
-        if loss < self.best and self.now <= self.budget:
+        if loss < self.best and not self.is_over:
             self.points.append((self.now, float(loss), dict(params)))
 
     def check(self, *unused):
-        if self.now > self.budget:
+        if self.is_over:
             raise OutOfBudgetError
 
 
@@ -257,7 +262,7 @@ def with_skhpo(library, seed, curve, is_enough=lambda: False, space=None, **opti
     def stop(trials):
         last = trials[-1]
         curve.note(-last.score if last.status == "complete" else np.inf, last.params)
-        return curve.now > curve.budget or is_enough()
+        return curve.is_over or is_enough()
 
     options |= {"cv": library.splits, "scoring": library.scoring, "random_state": seed}
     grid = space or library.space

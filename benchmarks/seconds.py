@@ -70,7 +70,7 @@ def race(library, curve, targets, seed, test_loss, **options):
     with_skhpo(library, seed, curve, is_enough, **options)
     early = [params for seconds, _, params in curve.points if seconds <= curve.budget / 4]
     # Its first trial counts even if that came later.
-    params = early[-1] if early else curve.points[0][2] if curve.points else {}
+    params = early[-1] if early else curve.points[0][2]
     return {"curve": [p[:2] for p in curve.points], "test": test_loss(params)}
 
 
@@ -82,7 +82,7 @@ def boosters(kind, name, seed, scale):
         search(make(), seed, curve := Curve(budget))
         seconds, loss, params = curve.points[-1]
         peers[peer] = {
-            "seconds": budget,
+            "seconds": max(budget, seconds),
             "found_at": seconds,
             "loss": loss,
             "test": test_loss(params),

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 
 from skhpo._keras.backends.base import FitOptions, Outputs
-from skhpo._keras.backends.runtime import garbage
+from skhpo._keras.backends.runtime import garbage, sharing_compiled_code
 from skhpo._keras.rows import Data, Rows, concatenate
 
 _BYTES_PER_FIT = 2**23  # what the functions that Keras compiles for a fit leave behind
@@ -33,7 +33,7 @@ def fit(model: keras.Model, data: Data, options: FitOptions) -> None:
         given["sample_weight"] = arrays[2]
     if not isinstance(data, Rows | keras.utils.PyDataset):
         given["shuffle"] = False  # Keras cannot shuffle it, and would warn
-    with expecting_traces():
+    with expecting_traces(), sharing_compiled_code():
         model.fit(*arrays[:2], **given)
 
 
@@ -43,7 +43,7 @@ def evaluate(
     x, y, weights = (
         (*data.whole(), None, None)[:3] if isinstance(data, Rows) else (data, None, None)
     )
-    with expecting_traces():
+    with expecting_traces(), sharing_compiled_code():
         return model.evaluate(x, y, batch_size, 0, weights, steps, return_dict=True)
 
 
@@ -55,7 +55,7 @@ def forward(model: keras.Model, rows: Rows, batch_size: int) -> Outputs:
 
 def predict(model: keras.Model, rows: Data, batch_size: int | None, **others: Any) -> Any:
     x = rows.whole()[0] if isinstance(rows, Rows) else rows
-    with expecting_traces():
+    with expecting_traces(), sharing_compiled_code():
         return model.predict(x, batch_size, verbose=0, **others)
 
 

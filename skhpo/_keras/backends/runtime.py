@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import math
 import sys
-from collections.abc import Callable
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -25,7 +29,13 @@ if HAS_TENSORFLOW:
 
     TENSOR_TYPES = tensorflow_internals.LEAVES
 
+if NAME == "jax":
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
 _MOST_GARBAGE_BYTES = 2**26
+_JAX_CACHE_SETTINGS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+_jax_settings_lock = threading.Lock()
 
 
 def is_dataset(data: Any) -> bool:
@@ -89,6 +99,38 @@ def keep_value(variable: keras.Variable) -> Callable[[], None]:
             value.requires_grad = needs_gradient
 
     return restore
+
+
+@contextmanager
+def sharing_compiled_code() -> Iterator[None]:
+    """Have JAX compile each program once, though Keras traces it anew for every model.
+
+    This is JAX's own cache, whose key is the whole program. One that the user has set up is kept.
+    """
+    with _jax_settings_lock:
+        is_ours = NAME == "jax" and jax.config.values[_JAX_CACHE_SETTINGS[0]] is None
+        earlier = _set_jax_cache(_cache_folder().name, 0.0) if is_ours else None
+    try:
+        yield
+    finally:
+        if earlier:
+            with _jax_settings_lock:
+                _set_jax_cache(*earlier)
+
+
+@functools.cache
+def _cache_folder() -> tempfile.TemporaryDirectory[str]:
+    """Only this user can open it, and it is removed when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="skhpo-jax-", ignore_cleanup_errors=True)
+
+
+def _set_jax_cache(folder: str | None, least_seconds: float) -> tuple[Any, ...]:
+    """Set where JAX keeps programs and from what compile time on; give the earlier settings."""
+    earlier = tuple(jax.config.values[name] for name in _JAX_CACHE_SETTINGS)
+    for name, value in zip(_JAX_CACHE_SETTINGS, (folder, least_seconds), strict=True):
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()
+    return earlier
 
 
 class _Garbage:

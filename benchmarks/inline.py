@@ -1,33 +1,29 @@
-"""`model.search` beside KerasTuner: the time to equal validation accuracy.
+"""`model.search` against KerasTuner, on arrays, a `tf.data.Dataset` and a `PyDataset`.
 
-    python -m benchmarks.inline [mlp] [convnet] [--seeds N] [--seconds S] [--tuners NAME ...]
+    python -m benchmarks.inline [model/form[:contender,...] ...] [--seeds N] [--seconds S]
 
 Both get the same space, split, epoch cap and early stopping, so a trial's score is that of its
-best epoch on either side. Each of KerasTuner's tuners runs for a fixed time. The mean over seeds of
-its best accuracy so far is a curve; the curve's end is the target, and the table says when each
-side's curve first reached it.
+best epoch on either side. A tuner has the time limit and skhpo half of it. A tuner is credited
+after every epoch, and skhpo only when a trial ends. See `benchmarks.equal_score`.
 """
 
-import argparse
 import contextlib
 import tempfile
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-import keras_tuner
 import numpy as np
-import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from benchmarks import datasets
-from skhpo import keras, space
+from benchmarks import contenders, datasets, equal_score
 
-RATE = space.Real(1e-4, 3e-2, log=True)
-BATCH_SIZE = space.Int(16, 256, log=True)
+FIXED_BATCH_SIZE = 64  # of data that comes in batches
+VALIDATION_BATCH_SIZE = 250
 
 
 def mlp(choose):
+    from skhpo import keras, space
+
     activation = choose("activation", space.Categorical(["relu", "tanh"]))
     return [
         keras.Input((16,)),
@@ -39,6 +35,8 @@ def mlp(choose):
 
 
 def convnet(choose):
+    from skhpo import keras, space
+
     kernel = choose("kernel", space.Categorical([3, 5]))
     return [
         keras.Input((28, 28, 1)),
@@ -53,29 +51,58 @@ def convnet(choose):
 
 
 def letters():
-    x, x_valid, y, y_valid = datasets.load_split("letter", max_train=3000)
-    return x.astype("float32"), x_valid[:2000].astype("float32"), y, y_valid[:2000]
+    x, rest, y, y_rest = datasets.load_split("letter", max_train=3000)
+    x, rest = x.astype("float32"), rest.astype("float32")
+    return (x, y), (rest[:2000], y_rest[:2000]), (rest[2000:], y_rest[2000:])
 
 
 def digits():
     x, y = datasets.load("mnist5k")
-    return train_test_split(x, y, train_size=1500, test_size=1000, stratify=y, random_state=0)
+    x, rest, y, y_rest = train_test_split(x, y, train_size=1500, stratify=y, random_state=0)
+    return (x, y), (rest[:1000], y_rest[:1000]), (rest[1000:], y_rest[1000:])
+
+
+def as_dataset(x, y, size, is_shuffled):
+    import tensorflow as tf
+
+    rows = tf.data.Dataset.from_tensor_slices((x, y))
+    rows = rows.shuffle(len(x), seed=0) if is_shuffled else rows
+    return rows.batch(size).prefetch(tf.data.AUTOTUNE)
+
+
+def as_py_dataset(x, y, size, is_shuffled):
+    """Keras shuffles the order of the training batches."""
+    import keras
+
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return -(-len(x) // size)
+
+        def __getitem__(self, index):
+            rows = slice(index * size, (index + 1) * size)
+            return x[rows], y[rows]
+
+    return Batches()
 
 
 class Case(NamedTuple):
     layers: Callable
     load: Callable
     epochs: int
-    seconds: float
-    seeds: int
 
 
-CASES = {"mlp": Case(mlp, letters, 15, 26, 3), "convnet": Case(convnet, digits, 6, 32, 6)}
+MODELS = {"mlp": Case(mlp, letters, 15), "convnet": Case(convnet, digits, 6)}
+FORMS = {"arrays": None, "tf.data": as_dataset, "PyDataset": as_py_dataset}
 TUNERS = {
     "RandomSearch": lambda case: {"max_trials": 1000},
     # By default its first 18 trials are random, which is more than it has time for here.
     "BayesianOptimization": lambda case: {"max_trials": 1000, "num_initial_points": 4},
     "Hyperband": lambda case: {"max_epochs": case.epochs, "hyperband_iterations": 100},
+}
+CONTENDERS = {
+    f"{model}/{form}": ["skhpo", "BayesianOptimization", "Hyperband"]
+    for model in MODELS
+    for form in FORMS
 }
 
 
@@ -83,62 +110,76 @@ class TimeIsUp(BaseException):
     pass
 
 
-def compiled(layers, rate, **options):
-    model = keras.Sequential(layers)
-    optimizer = keras.optimizers.Adam(rate)
+def compiled(case, choose, **options):
+    from skhpo import keras, space
+
+    model = keras.Sequential(case.layers(choose))
+    optimizer = keras.optimizers.Adam(choose("rate", space.Real(1e-4, 3e-2, log=True)))
     model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], **options)
     return model
 
 
-def fit_arguments(case, data, *callbacks):
-    x, x_valid, y, y_valid = data
+def fit_arguments(case, batched, train, validation):
+    from skhpo import keras, space
+
     stopper = keras.callbacks.EarlyStopping("val_accuracy", patience=3, restore_best_weights=True)
-    options = {"validation_data": (x_valid, y_valid), "validation_batch_size": 250, "verbose": 0}
-    return {"x": x, "y": y, "epochs": case.epochs, "callbacks": [stopper, *callbacks], **options}
+    shared = {"epochs": case.epochs, "callbacks": [stopper], "verbose": 0}
+    if batched:
+        held = batched(*validation, VALIDATION_BATCH_SIZE, False)
+        return shared | {"x": batched(*train, FIXED_BATCH_SIZE, True), "validation_data": held}
+    sizes = {"batch_size": space.Int(16, 256, log=True)}
+    sizes["validation_batch_size"] = VALIDATION_BATCH_SIZE
+    return shared | sizes | {"x": train[0], "y": train[1], "validation_data": validation}
 
 
-def run_skhpo(case, data, seed, seconds):
-    """Give the time and the score of each trial that ran to its end."""
-    events, started = [], time.perf_counter()
-
-    def record(trials):
-        if trials[-1].status == "complete":
-            events.append((time.perf_counter() - started, trials[-1].score))
-
-    model = compiled(case.layers(lambda name, span: span), RATE)
-    options = {"timeout": seconds, "stop": record, "random_state": seed}
-    model.search(**fit_arguments(case, data), batch_size=BATCH_SIZE, **options)
-    return events, len(model.search_summary())
+def run_skhpo(case, arguments, test, seed, seconds):
+    progress = equal_score.Progress()
+    model = compiled(case, lambda name, span: span)
+    options = {"timeout": seconds / 2, "stop": progress.rule, "random_state": seed}
+    model.search(**arguments, **options, keep_checkpoints=1)
+    n_trials = len(model.search_summary())
+    return progress.result(n_trials, lambda: equal_score.accuracy(model.end_search(), *test))
 
 
-def run_tuner(name, case, data, seed, seconds):
-    """Give the time and the score of each epoch: KerasTuner is credited before a trial ends."""
-    events, started = [], time.perf_counter()
+def run_tuner(name, case, arguments, test, seed, seconds):
+    import keras
+    import keras_tuner
 
-    def record(epoch, logs):
-        if (elapsed := time.perf_counter() - started) > seconds:
-            raise TimeIsUp
-        events.append((elapsed, logs["val_accuracy"]))
+    progress, best, arguments = equal_score.Progress(), {"score": -np.inf}, dict(arguments)
+    sizes = arguments.pop("batch_size", None)
+
+    class Recorder(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            if progress.elapsed() > seconds and progress.events:
+                raise TimeIsUp
+            progress.add(score := logs["val_accuracy"])
+            if score > best["score"]:
+                best.update(score=score, model=self.model, weights=self.model.get_weights())
 
     class Hypermodel(keras_tuner.HyperModel):
         def build(self, hp):
-            declare(hp, "batch_size", BATCH_SIZE)
-            layers = case.layers(lambda name, span: declare(hp, name, span))
-            return compiled(layers, declare(hp, "rate", RATE), steps_per_execution=32)
+            if sizes:
+                declare(hp, "batch_size", sizes)
+            return compiled(case, lambda *variable: declare(hp, *variable), steps_per_execution=32)
 
-        def fit(self, hp, model, **arguments):
-            return model.fit(batch_size=hp.get("batch_size"), **arguments)
+        def fit(self, hp, model, **given):
+            return model.fit(batch_size=hp.values.get("batch_size"), **given)
 
-    recorder = keras.callbacks.LambdaCallback(on_epoch_end=record)
+    def test_score():
+        best["model"].set_weights(best["weights"])
+        return equal_score.accuracy(best["model"], *test)
+
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(TimeIsUp):
         options = {"seed": seed + 1, "directory": folder, **TUNERS[name](case)}
         tuner = getattr(keras_tuner, name)(Hypermodel(), "val_accuracy", **options)
-        tuner.search(**fit_arguments(case, data, recorder))
-    return events, len(tuner.oracle.trials)
+        tuner.search(**arguments | {"callbacks": [*arguments["callbacks"], Recorder()]})
+    return progress.result(len(tuner.oracle.trials), test_score)
 
 
 def declare(hp, name, span):
     """Write one of our spaces in KerasTuner's terms."""
+    from skhpo import space
+
     if isinstance(span, space.Categorical):
         return hp.Choice(name, list(span.choices))
     kind = hp.Int if isinstance(span, space.Int) else hp.Float
@@ -146,57 +187,20 @@ def declare(hp, name, span):
     return kind(name, span.low, span.high, **options)
 
 
-def best_so_far(events, times):
-    return np.array([max((s for at, s in events if at <= t), default=0.0) for t in times])
+def run(name, contender, options):
+    from skhpo import keras
 
+    model, form = name.split("/")
+    case = MODELS[model]
+    *data, test = case.load()
 
-def first_time(curve, times, target):
-    reached = np.flatnonzero(curve >= target - 1e-6)
-    return times[reached[0]] if len(reached) else np.nan
+    def search(seed):
+        keras.utils.set_random_seed(seed)
+        given = case, fit_arguments(case, FORMS[form], *data), test, seed, options.seconds or 30
+        return run_skhpo(*given) if contender == "skhpo" else run_tuner(contender, *given)
 
-
-def compare(case, tuners):
-    data, times = case.load(), np.arange(0, case.seconds + 0.05, 0.05)
-    # TensorFlow's first fit in a process is slower, whoever runs it.
-    run_tuner("RandomSearch", case._replace(epochs=1), data, 0, 1)
-    runs = {name: [] for name in ["skhpo", *tuners]}
-    for seed in range(case.seeds):
-        for name, results in runs.items():
-            keras.utils.clear_session()
-            keras.utils.set_random_seed(seed)
-            if name == "skhpo":  # it has won or lost by then
-                results.append(run_skhpo(case, data, seed, case.seconds / 2))
-            else:
-                results.append(run_tuner(name, case, data, seed, case.seconds))
-    curves = {name: np.array([best_so_far(e, times) for e, _ in r]) for name, r in runs.items()}
-    ours, rows = curves["skhpo"], {}
-    for name, own in curves.items():
-        rows[name] = {"trials": np.mean([n for _, n in runs[name]]), "best": own[:, -1].mean()}
-        rows[name]["best by seed"] = own[:, -1].round(3).tolist()
-        if name != "skhpo":
-            its, our = (first_time(c.mean(0), times, rows[name]["best"]) for c in (own, ours))
-            by_seed = [
-                first_time(theirs, times, theirs[-1]) / first_time(mine, times, theirs[-1])
-                for theirs, mine in zip(own, ours, strict=True)
-            ]
-            rows[name] |= {"its seconds": its, "our seconds": our, "times sooner": its / our}
-            rows[name]["by seed"] = np.round(by_seed, 1).tolist()
-    return pd.DataFrame.from_dict(rows, orient="index")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--seeds", type=int)
-    parser.add_argument("--seconds", type=float)
-    parser.add_argument("--tuners", nargs="+", choices=TUNERS, default=list(TUNERS)[1:])
-    given = parser.parse_args()
-    for name in given.cases:
-        case = CASES[name]
-        case = case._replace(seeds=given.seeds or case.seeds, seconds=given.seconds or case.seconds)
-        print(f"\n{name}: {case.seconds:g} s for each tuner, half that for skhpo")
-        print(compare(case, given.tuners).round(4).to_string(na_rep=""), flush=True)
+    return [search(seed) for seed in range(options.seeds or 3)]
 
 
 if __name__ == "__main__":
-    main()
+    contenders.main("benchmarks.inline", CONTENDERS, run, equal_score.describe)

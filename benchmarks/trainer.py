@@ -1,12 +1,12 @@
 """The fast trainer against scikeras and a tuned `keras.fit` loop.
 
     python -m benchmarks.trainer [case[:contender,...] ...]
+    python -m benchmarks.trainer --only skhpo,other --other PATH
 
 All contenders train the same candidates on the same folds for the same epochs, with no racing and
 no refit. The time is that of the whole search in a fresh process, tracing included, after imports.
 """
 
-import time
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.preprocessing import LabelEncoder, StandardScaler
 
-from benchmarks import datasets, timing
+from benchmarks import contenders, datasets, timing
 
 
 class Case(NamedTuple):
@@ -25,6 +25,7 @@ class Case(NamedTuple):
 
 
 CASES = {
+    "small": Case([16, 32, 64, 128], epochs=20),
     "digits": Case([16, 24, 32, 48, 64, 96, 128, 192], epochs=20),
     "segment": Case([20, 40, 80], epochs=12),
     "batchnorm": Case([192, 256], epochs=5),
@@ -34,12 +35,13 @@ CASES = {
 }
 LOOPS = ["keras-loop-64", "keras-loop-epoch"]
 CONTENDERS = {name: ["skhpo", *LOOPS] for name in CASES}
+CONTENDERS["small"] = ["skhpo", "scikeras@jax", "scikeras-cached@jax", "scikeras-cached-2-jobs@jax"]
 CONTENDERS["digits"] += ["scikeras", "scikeras-2-jobs"]
 CONTENDERS["segment"] += ["scikeras", "scikeras-2-jobs"]
 
 
 def load(case):
-    if case == "digits":
+    if case in ("small", "digits"):
         X, y = load_digits(return_X_y=True)
         return (X / 16).astype("float32"), y
     if case in ("convnet", "lstm"):
@@ -82,7 +84,7 @@ def build(case, shape, n_classes, width=32, steps_per_execution=1):
     return model
 
 
-def run(case, contender):
+def run(case, contender, options):
     from scikeras.wrappers import KerasClassifier
 
     from skhpo import AutoKerasSearchCV
@@ -99,11 +101,11 @@ def run(case, contender):
 
     def ours():
         n_jobs = {"skhpo-1-job": 1, "skhpo-2-jobs": 2}.get(contender)
-        made = AutoKerasSearchCV(
-            wrapper, grid, infer_space=False, racing=False, n_jobs=n_jobs, **shared
+        return search(
+            AutoKerasSearchCV(
+                wrapper, grid, infer_space=False, racing=False, n_jobs=n_jobs, **shared
+            )
         )
-        with StepClock() as clock:
-            return search(made) | ({} if n_jobs == 2 else {"share_in_steps": clock.share()})
 
     def loop():
         scores = []
@@ -124,35 +126,14 @@ def run(case, contender):
     return timing.timed(ours if contender.startswith("skhpo") else loop)
 
 
-class StepClock:
-    """Measures the share of wall time during which some graph of steps was running."""
-
-    def __enter__(self):
-        from skhpo._keras.backends.graphs import Bound
-
-        self._spans, self._started, self._call = [], time.perf_counter(), Bound.__call__
-
-        def call(bound, *arguments):
-            started = time.perf_counter()
-            result = self._call(bound, *arguments)
-            self._spans.append((started, time.perf_counter()))
-            return result
-
-        Bound.__call__ = call
-        return self
-
-    def __exit__(self, *error):
-        from skhpo._keras.backends.graphs import Bound
-
-        Bound.__call__ = self._call
-
-    def share(self):
-        busy, reached = 0, 0
-        for start, end in sorted(self._spans):
-            busy += max(0, end - max(start, reached))
-            reached = max(reached, end)
-        return busy / (time.perf_counter() - self._started)
+def describe(result, first):
+    return {
+        "Seconds": f"{result['seconds']:.2f}",
+        "Against the first": f"{result['seconds'] / first['seconds']:.2f}x",
+        "Accuracy": f"{result['accuracy']:.3f}",
+        "Peak MB": f"{result['peak_mb']:.0f}",
+    }
 
 
 if __name__ == "__main__":
-    timing.main("benchmarks.trainer", CONTENDERS, run)
+    contenders.main("benchmarks.trainer", CONTENDERS, run, describe)

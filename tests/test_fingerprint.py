@@ -142,8 +142,9 @@ def test_the_versions_of_the_libraries_reached_count():
     assert "sklearn" in {library.name for library in found}
 
 
-def test_a_package_reinstalled_from_a_folder_under_the_same_version_is_another(tmp_path):
-    site = tmp_path / "site-packages"
+@pytest.mark.parametrize("folder", ["site-packages", "any-target"])
+def test_a_package_reinstalled_from_a_folder_under_the_same_version_is_another(tmp_path, folder):
+    site = tmp_path / folder
     (info := site / "ours-0.1.dist-info").mkdir(parents=True)
     (site / "ours.py").write_text("")
     (info / "METADATA").write_text("Name: ours\nVersion: 0.1\n")

@@ -12,9 +12,10 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
+import keras
 import numpy as np
 
 from skhpo._keras.backends import keras_internals, runtime
@@ -43,6 +44,10 @@ class _RandomState:
         self._python = random.Random(seed).getstate()
         self._numpy: tuple[Any, dict[str, Any]] = np.random.MT19937(seed), {}
         self._swappers = [self._swap_globals, *runtime.seed_swappers(seed)] if _is_alone() else []
+
+    @property
+    def has_globals(self) -> bool:
+        return bool(self._swappers)
 
     def swap(self) -> None:
         _thread.state, self._outer = self._outer, _thread.state
@@ -89,6 +94,15 @@ def seeded(seed: int | None) -> Iterator[None]:
         yield
     finally:
         state.swap()
+
+
+def seeded_dropout(model: keras.Model) -> AbstractContextManager[None]:
+    """Keep PyTorch's dropout off the global generator, where this fit could not seed that."""
+    state = _thread.state
+    if runtime.NAME != "torch" or state is None:
+        return nullcontext()
+    is_seeded = state.has_globals and not runtime.has_accelerator()
+    return nullcontext() if is_seeded else keras_internals.counted_as_seeded(model)
 
 
 def overlapped(evaluator: Evaluator, work: Callable[[], T]) -> T:

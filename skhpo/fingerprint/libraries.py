@@ -41,13 +41,20 @@ def _is_installed(file: str) -> bool:
     return path.is_relative_to(_STANDARD_FOLDER) or not _INSTALL_FOLDERS.isdisjoint(path.parts)
 
 
+def _is_recorded(top: str, file: str) -> bool:
+    """Say whether an installer put a package in some other folder, as ``pip --target`` does."""
+    found = (d for name in _distributions().get(top, ()) for d in metadata.distributions(name=name))
+    homes = (str(d.locate_file(top)) for d in found if d.read_text("RECORD"))
+    return any(Path(file).is_relative_to(home) or file == f"{home}.py" for home in homes)
+
+
 @functools.cache
 def _library(top: str, file: str | None) -> Library | None:
     if top in sys.stdlib_module_names and (file is None or _is_installed(file)):
         return Library("python", platform.python_version())
     if top == "skhpo":
         return Library(top, sys.modules[top].__version__)
-    return _release(top) if file is not None and _is_installed(file) else None
+    return _release(top) if file and (_is_installed(file) or _is_recorded(top, file)) else None
 
 
 @functools.cache

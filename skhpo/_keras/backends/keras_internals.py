@@ -11,6 +11,7 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -66,6 +67,20 @@ def reseed(value: Any) -> Any:
         value = pickling.deep_copy(value)
         value.seed = draw_seed()
     return value
+
+
+@contextmanager
+def counted_as_seeded(model: keras.Model) -> Iterator[None]:
+    """On PyTorch, dropout uses its layer's own generator only if that was given a seed."""
+    generators = [g for layer in all_layers(model) for g in layer._seed_generators]
+    unseeded = [g for g in generators if g._initial_seed is None]
+    for generator in unseeded:
+        generator._initial_seed = 0  # the stream is in its state, which stays as it is
+    try:
+        yield
+    finally:
+        for generator in unseeded:
+            generator._initial_seed = None
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:

@@ -13,6 +13,7 @@ import keras
 from skhpo._keras.backends.base import FitOptions, Outputs
 from skhpo._keras.backends.runtime import garbage, sharing_compiled_code
 from skhpo._keras.rows import Data, Rows, concatenate
+from skhpo._keras.seeding import seeded_dropout
 
 _BYTES_PER_FIT = 2**23  # what the functions that Keras compiles for a fit leave behind
 
@@ -33,7 +34,7 @@ def fit(model: keras.Model, data: Data, options: FitOptions) -> None:
         given["sample_weight"] = arrays[2]
     if not isinstance(data, Rows | keras.utils.PyDataset):
         given["shuffle"] = False  # Keras cannot shuffle it, and would warn
-    with expecting_traces(), sharing_compiled_code():
+    with expecting_traces(), sharing_compiled_code(), seeded_dropout(model):
         model.fit(*arrays[:2], **given)
 
 

@@ -65,6 +65,8 @@ def sparse_tensor(matrix: Any) -> Any:
 
 
 def has_accelerator() -> bool:
+    if NAME == "torch":
+        return bool(keras.ops.zeros(()).device.type != "cpu")
     if NAME != "tensorflow":
         return False
     return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())

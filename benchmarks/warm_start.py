@@ -29,7 +29,7 @@ from benchmarks import tables
 from benchmarks.lookup import Meter, pruned_tpe
 from benchmarks.tables import CACHE, GRIDS, HALVES, N_FOLDS, Table, data_sets
 from skhpo import History, ProgressiveGridSearchCV
-from skhpo._sklearn.evaluation import Problem
+from skhpo._sklearn.problem import Problem
 from skhpo._sklearn.subjects import problem_subject
 from skhpo.engine.job import Evaluator
 from skhpo.engine.options import Budget, SearchOptions

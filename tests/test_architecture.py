@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parent.parent / "skhpo"
 MODULES = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*.py")}
 TOP_DOWN = [
     {"__init__"},
-    {"keras", "grid_search", "function_search", "plots"},
+    {"keras", "grid_search", "function_search", "space", "plots"},
     {"_keras"},
     {"_sklearn"},
     {"choose"},
@@ -20,7 +20,7 @@ TOP_DOWN = [
     {"history", "families"},
     {"strategies"},
     {"fingerprint", "stop"},
-    {"pickling", "space", "trial"},
+    {"pickling", "domains", "trial"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(TOP_DOWN) for part in parts}
 PRIVATE = {

@@ -30,9 +30,10 @@ from skhpo._keras.sources import is_tuner_model
 from skhpo._keras.suggestions import Suggestions
 from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, KerasWrapper
 from skhpo._sklearn.base import SearchCV
-from skhpo._sklearn.evaluation import CrossValidation, Split
+from skhpo._sklearn.evaluation import CrossValidation
 from skhpo._sklearn.inline import expand, without_spaces
 from skhpo._sklearn.internals import BaseSearchCV, HasMethods, Interval, StrOptions
+from skhpo._sklearn.problem import Split
 from skhpo.engine.initial import Initial, with_initial
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome

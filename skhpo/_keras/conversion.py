@@ -12,7 +12,7 @@ from sklearn.compose import TransformedTargetRegressor
 
 from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, KerasWrapper
 from skhpo._sklearn.pipelines import last_step, with_last_step
-from skhpo.space import Categorical
+from skhpo.domains import Categorical
 
 _OURS = {
     scikeras.wrappers.KerasClassifier: KerasClassifier,

@@ -28,9 +28,10 @@ from skhpo._keras.scoring import KerasScorer
 from skhpo._keras.seeding import overlapped
 from skhpo._keras.training import FitContext
 from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, KerasWrapper
-from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem, Split, only_predicts
+from skhpo._sklearn.evaluation import CrossValidation, Hooks, only_predicts
 from skhpo._sklearn.holdout import RowLayout
 from skhpo._sklearn.pipelines import resamples, transform
+from skhpo._sklearn.problem import Problem, Split
 from skhpo.engine.job import Counted, Counts, Job, Report
 from skhpo.families.nesting import nested
 from skhpo.history.subject import Subject

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Self
 
-from skhpo import space
+from skhpo import domains
 
 # A wrapper has parameters of these names, which mean something else.
 _TAKEN = {
@@ -49,27 +49,27 @@ class HyperParameters:
         self, name: str, min_value: int, max_value: int, step: int | None = None,
         sampling: str | None = "linear", default: int | None = None, **parent: Any,
     ) -> Any:  # fmt: skip
-        values = _range(space.Int, min_value, max_value, step, sampling)
+        values = _range(domains.Int, min_value, max_value, step, sampling)
         return self._ask(name, values, min_value if default is None else default, **parent)
 
     def Float(
         self, name: str, min_value: float, max_value: float, step: float | None = None,
         sampling: str | None = "linear", default: float | None = None, **parent: Any,
     ) -> Any:  # fmt: skip
-        values = _range(space.Real, float(min_value), float(max_value), step, sampling)
+        values = _range(domains.Real, float(min_value), float(max_value), step, sampling)
         return self._ask(name, values, float(min_value if default is None else default), **parent)
 
     def Choice(
         self, name: str, values: Sequence[Any], ordered: bool | None = None, default: Any = None,
         **parent: Any,
     ) -> Any:  # fmt: skip
-        choices = space.Categorical(values) if ordered is False else list(values)
+        choices = domains.Categorical(values) if ordered is False else list(values)
         return self._ask(
             name, choices, next(iter(values)) if default is None else default, **parent
         )
 
     def Boolean(self, name: str, default: bool = False, **parent: Any) -> Any:
-        return self._ask(name, space.Bool(), default, **parent)
+        return self._ask(name, domains.Bool(), default, **parent)
 
     def Fixed(self, name: str, value: Any, **parent: Any) -> Any:
         return self._ask(name, [value], value, **parent)
@@ -161,4 +161,4 @@ def _range(kind: type, low: Any, high: Any, step: Any, sampling: str | None) -> 
     # On a log scale the step is a factor.
     grown = [low * step**n for n in range(math.floor(math.log(high / low, step) + 1e-8) + 1)]
     values = grown if sampling == "log" else [high + low - value for value in grown]
-    return [round(v) if kind is space.Int else float(f"{v:.12g}") for v in values]
+    return [round(v) if kind is domains.Int else float(f"{v:.12g}") for v in values]

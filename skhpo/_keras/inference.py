@@ -13,7 +13,7 @@ import psutil
 from skhpo._keras.backends.keras_internals import all_layers, calls_of
 from skhpo._keras.building import fixed_batch_size, is_stateful
 from skhpo._keras.compiling import inner_optimizer, learning_rate
-from skhpo.space import Categorical, Int, Real
+from skhpo.domains import Categorical, Int, Real
 
 _ADAPTIVE = (1e-4, 3e-2)
 _RATES = {

@@ -16,8 +16,8 @@ from skhpo._keras.callbacks import MAX_EPOCHS, PATIENCE
 from skhpo._keras.compiling import stock_loss_name
 from skhpo._keras.planning import KerasPlan
 from skhpo._keras.scoring import KerasScorer
-from skhpo._sklearn.evaluation import Problem
 from skhpo._sklearn.internals import BaseScorer, count_rows
+from skhpo._sklearn.problem import Problem
 from skhpo.trial import Trial
 
 

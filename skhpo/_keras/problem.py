@@ -13,8 +13,8 @@ from skhpo._keras.inline.deferred import Deferred
 from skhpo._keras.inline.fit_spaces import FitSpaces
 from skhpo._keras.rows import Bundle, is_batched, sorted_out, unbundled
 from skhpo._keras.seeding import seeded
-from skhpo._sklearn.evaluation import Problem, Split
 from skhpo._sklearn.internals import count_rows
+from skhpo._sklearn.problem import Problem, Split
 from skhpo.strategies.lattice import Params
 
 CANDIDATE = "_candidate"

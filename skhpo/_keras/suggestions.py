@@ -15,8 +15,8 @@ from skhpo._keras.conversion import Final
 from skhpo._keras.planning import KerasPlan
 from skhpo._keras.problem import comes_in_batches
 from skhpo._keras.sources import InlineSource, TunerSource
-from skhpo._sklearn.evaluation import Problem
 from skhpo._sklearn.internals import describe_scorer
+from skhpo._sklearn.problem import Problem
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import Candidate, Node
 

@@ -21,7 +21,7 @@ from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skhpo._sklearn.ensemble import choose_members, one_column, voting
-from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem, Split
+from skhpo._sklearn.evaluation import CrossValidation, Hooks
 from skhpo._sklearn.habits import refuse_habits
 from skhpo._sklearn.internals import (
     BaseSearchCV,
@@ -40,6 +40,7 @@ from skhpo._sklearn.internals import (
     take_param_rows,
 )
 from skhpo._sklearn.limits import ignored_keys, not_to_widen
+from skhpo._sklearn.problem import Problem, Split
 from skhpo._sklearn.results import cv_results, metric_names, report_failures, warn_of_non_finite
 from skhpo._sklearn.rules import check_rule, may_pick_count, scoring_for
 from skhpo.choose import Best, Rule

@@ -8,7 +8,6 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from numbers import Number
 from typing import Any, NamedTuple
@@ -21,56 +20,21 @@ from skhpo._sklearn.internals import (
     MultimetricScorer,
     PassthroughScorer,
     scorers_by_name,
-    take_param_rows,
-    take_rows,
 )
 from skhpo._sklearn.keys import check_keys
 from skhpo._sklearn.prefixes import PrefixCache, Shortcut
+from skhpo._sklearn.problem import Problem, Split
 from skhpo._sklearn.quick_scores import QuickScores
 from skhpo._sklearn.subjects import output_checksum, problem_subject
 from skhpo.engine.job import Evaluator, Job
 from skhpo.engine.state import Observer
 from skhpo.history.subject import Subject
 from skhpo.strategies.lattice import Lattice, Params
-from skhpo.trial import FoldResult, Metric, Trial
+from skhpo.trial import FoldResult, Trial
 
-Split = tuple[np.ndarray, np.ndarray]
 Scores = tuple[dict[str, float], dict[str, str]]
 View = Callable[[np.ndarray, str], tuple[Any, Any, Any]]
 """For some rows and the name of their side, gives the estimator, `X` and `y` for a scorer."""
-
-
-@dataclass
-class Problem:
-    """Everything besides a candidate's parameters that its scores depend on."""
-
-    estimator: Any
-    X: Any
-    y: Any
-    splits: list[Split]
-    fit_params: dict[str, Any]
-    scorer: Any
-    score_params: dict[str, Any]
-    guide: str | None = None
-    """Of several metrics, the one that guides the search; the first if `None`."""
-    error_score: float | str = math.nan
-    return_train_score: bool = False
-    callback_metadata: dict[str, Params] = field(default_factory=dict)
-    metric: Metric = field(default_factory=Metric)
-    groups: Any = None
-
-    def take(self, estimator: Any, rows: np.ndarray, train: np.ndarray | None = None) -> Any:
-        """Give `X` and `y` at `rows`. Rows that are scored need `train`, for a kernel matrix."""
-        return take_rows(estimator, self.X, self.y, rows, train)
-
-    def take_params(self, params: Params, rows: np.ndarray) -> Params:
-        """Give `params`, with those that have an entry for each row cut to `rows`."""
-        return take_param_rows(self.X, params, rows)
-
-    def notify(self, context: Any, hook: str, rows: np.ndarray | None = None, **facts: Any) -> None:
-        """Call one hook of scikit-learn's callbacks, with the metadata of `rows` or of all rows."""
-        metadata = take_param_rows(self.X, self.callback_metadata[hook], rows)
-        getattr(context, f"call_{hook}")(metadata=metadata or None, **facts)
 
 
 class Hooks(NamedTuple):

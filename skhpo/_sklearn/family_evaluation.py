@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from skhpo._sklearn.evaluation import CrossValidation, Hooks, Problem, Split, only_predicts
+from skhpo._sklearn.evaluation import CrossValidation, Hooks, only_predicts
 from skhpo._sklearn.holdout import WATCHED_SHARE, RowLayout
 from skhpo._sklearn.preprocessing import model_in
+from skhpo._sklearn.problem import Problem, Split
 from skhpo._sklearn.split_fit import SplitFit
 from skhpo.engine.job import Counted, Job, Report
 from skhpo.families import Families, Family

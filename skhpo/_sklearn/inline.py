@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from sklearn.base import clone
 
 from skhpo._sklearn.internals import BaseSearchCV
+from skhpo.domains import Categorical, Space, When
 from skhpo.engine.initial import Initial, as_settings
 from skhpo.families import family_of
-from skhpo.space import Categorical, Space, When
 from skhpo.strategies.axis import is_number, make_axis, same
 from skhpo.strategies.conditions import unwrap
 from skhpo.strategies.lattice import Lattice, Params, as_union

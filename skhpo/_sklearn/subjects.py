@@ -8,7 +8,7 @@ import math
 import zlib
 from collections.abc import Callable
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import sklearn
@@ -16,12 +16,10 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
 from skhpo._sklearn.internals import PassthroughScorer, count_rows, take_param_rows
+from skhpo._sklearn.problem import Problem
 from skhpo.fingerprint import readers
 from skhpo.history.subject import Subject, changes_no_score
 from skhpo.history.values import SCALARS
-
-if TYPE_CHECKING:
-    from skhpo._sklearn.evaluation import Problem
 
 _COSMETIC_SETTINGS = ("display", "print_changed_only")
 _OUTPUT_METHODS = ("decision_function", "predict_proba", "predict")

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from skhpo.domains import Space
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.pool import on_driver
-from skhpo.space import Space
 from skhpo.strategies.axis import same
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import Candidate

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
 
+from skhpo.domains import Int, Real
 from skhpo.families.data import TYPICAL_ROWS, TrainingData
 from skhpo.families.growth import Growth
-from skhpo.space import Int, Real
 from skhpo.strategies.axis import is_number
 
 Settings = Mapping[str, Any]

@@ -8,6 +8,7 @@ from typing import Any
 
 from sklearn.base import clone
 
+from skhpo.domains import Int
 from skhpo.families.base import (
     FRACTION,
     FROM_ONE,
@@ -21,7 +22,6 @@ from skhpo.families.boosters import Booster, FitParams, HeldOut
 from skhpo.families.data import TrainingData
 from skhpo.families.growth import Growth
 from skhpo.families.internals import catboost_params, is_catboost_option
-from skhpo.space import Int
 from skhpo.trial import OutOfTime
 
 _SYNONYMS = [

@@ -7,13 +7,13 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
+from skhpo.domains import Real
 from skhpo.families.base import Settings, Values, count_range
 from skhpo.families.data import TrainingData
 from skhpo.families.ensembles import Bagging
 from skhpo.families.growth import Growth, altered
 from skhpo.families.internals import forest_input
 from skhpo.families.trees import TREE_BOUNDS, criteria, exact_tree_cost
-from skhpo.space import Real
 
 
 class RandomForest(Bagging):

@@ -7,6 +7,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
+from skhpo.domains import Int, Real
 from skhpo.families.base import (
     FRACTION,
     FROM_ONE,
@@ -21,7 +22,6 @@ from skhpo.families.data import TrainingData
 from skhpo.families.growth import Growth, altered
 from skhpo.families.internals import HistogramRounds
 from skhpo.families.trees import TREE_BOUNDS, exact_tree_cost, n_leaves
-from skhpo.space import Int, Real
 
 
 class GradientBoosting(Family):

@@ -11,6 +11,7 @@ from typing import Any
 
 from sklearn.utils import check_array
 
+from skhpo.domains import Real
 from skhpo.families.base import (
     FRACTION,
     FROM_ONE,
@@ -27,7 +28,6 @@ from skhpo.families.gradient_boosting import binned_tree_cost, leaf_counts
 from skhpo.families.growth import Growth
 from skhpo.families.internals import is_lightgbm_early_stopping, lightgbm_aliases
 from skhpo.families.trees import n_leaves
-from skhpo.space import Real
 from skhpo.strategies.axis import is_number
 
 _SQUARED_ERROR = (None, "regression", "regression_l2", "l2", "mse", "mean_squared_error")

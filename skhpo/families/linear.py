@@ -6,9 +6,9 @@ columns need to what the large ones need.
 
 from __future__ import annotations
 
+from skhpo.domains import Real
 from skhpo.families.base import FRACTION, FROM_ZERO, Family, Settings, Values, log_range
 from skhpo.families.data import TrainingData
-from skhpo.space import Real
 
 
 class Logistic(Family):

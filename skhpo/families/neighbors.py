@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from skhpo.domains import Int
 from skhpo.families.base import FROM_ONE, Family, Settings, Values
 from skhpo.families.data import TrainingData
 from skhpo.families.growth import Growth, NoSubModelsError, altered
 from skhpo.families.internals import searches_by_tree
-from skhpo.space import Int
 
 _METRICS_WITHOUT_P = ("euclidean", "manhattan", "chebyshev", "cosine")
 _BEYOND = 4  # further neighbours to look up, to see where a tie ends

@@ -15,10 +15,10 @@ from typing import Any, TypedDict
 
 from sklearn.base import BaseEstimator, is_regressor
 
+from skhpo.domains import Int
 from skhpo.families.base import Family, Settings
 from skhpo.families.data import TrainingData
 from skhpo.families.lookup import family_of
-from skhpo.space import Int
 from skhpo.strategies.axis import is_number
 from skhpo.strategies.lattice import Grid, Lattice
 from skhpo.trial import Node

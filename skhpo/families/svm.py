@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from skhpo.domains import Int, Real
 from skhpo.families.base import FRACTION, FROM_ZERO, Family, Settings, Values, log_range
 from skhpo.families.data import TrainingData
-from skhpo.space import Int, Real
 
 _UNUSED_BY_KERNEL = {
     "linear": {"gamma", "degree", "coef0"},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from skhpo.domains import Int
 from skhpo.families.base import (
     FRACTION,
     FROM_ONE,
@@ -16,7 +17,6 @@ from skhpo.families.base import (
     log_range,
 )
 from skhpo.families.data import TrainingData
-from skhpo.space import Int
 
 TREE_BOUNDS = {
     **dict.fromkeys(("max_depth", "min_samples_leaf", "n_estimators"), FROM_ONE),

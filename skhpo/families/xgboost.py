@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from skhpo.domains import Int, Real
 from skhpo.families.base import (
     FRACTION,
     FROM_ONE,
@@ -25,7 +26,6 @@ from skhpo.families.data import TrainingData
 from skhpo.families.gradient_boosting import binned_tree_cost, leaf_counts
 from skhpo.families.growth import Growth
 from skhpo.families.trees import n_leaves
-from skhpo.space import Int, Real
 
 _ALIASES = {
     "eta": "learning_rate",

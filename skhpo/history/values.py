@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skhpo.space import Categorical, Int, Real
+from skhpo.domains import Categorical, Int, Real
 from skhpo.strategies.axis import Axis
 from skhpo.strategies.lattice import Lattice
 

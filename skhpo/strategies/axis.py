@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from skhpo.space import MAX_RESOLUTION, Categorical, Int, Real, Space, When
+from skhpo.domains import MAX_RESOLUTION, Categorical, Int, Real, Space, When
 
 MAX_LIST_LENGTH = 2**MAX_RESOLUTION + 1
 _USUAL_RESOLUTION = 10

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhpo.space import Categorical, Int, Real, When
+from skhpo.domains import Categorical, Int, Real, When
 from skhpo.strategies.axis import Axis, is_number
 
 Written = list[tuple[str, Any]]

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from skhpo.space import Space, check_resolution
+from skhpo.domains import Space, check_resolution
 from skhpo.strategies.axis import Axis, make_axis, same
 from skhpo.strategies.conditions import Conditions, check_values, unwrap
 from skhpo.trial import Candidate, Node, Trial

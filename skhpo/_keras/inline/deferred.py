@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import keras
 
 from skhpo import fingerprint, pickling
-from skhpo.space import Space
+from skhpo.domains import Space
 
 UNSETTLED = ...
 REMEDY = "Call model.search(x, y), and then model.fit(x, y) or model.end_search()."

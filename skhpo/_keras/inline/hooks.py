@@ -23,7 +23,7 @@ from skhpo._keras.inline.deferred import (
     leaves,
     settled,
 )
-from skhpo.space import Categorical, Space
+from skhpo.domains import Categorical, Space
 
 
 @functools.cache

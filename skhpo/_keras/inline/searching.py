@@ -25,7 +25,7 @@ from skhpo._keras.planning import KerasPlan
 from skhpo._keras.problem import comes_in_batches, given_split
 from skhpo._keras.rows import Rows, batch_shape, first_rows, is_batched, unbundled
 from skhpo._keras.sources import InlineSource
-from skhpo._sklearn.evaluation import CrossValidation, Split
+from skhpo._sklearn.evaluation import CrossValidation
 from skhpo._sklearn.holdout import RowLayout
 from skhpo._sklearn.internals import (
     Interval,
@@ -33,6 +33,7 @@ from skhpo._sklearn.internals import (
     count_rows,
     validate_parameter_constraints,
 )
+from skhpo._sklearn.problem import Split
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome
 from skhpo.fingerprint import digest_tokens, walk

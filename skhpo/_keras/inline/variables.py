@@ -21,7 +21,7 @@ from skhpo._keras.inline.deferred import (
     leaves,
     title,
 )
-from skhpo.space import Categorical
+from skhpo.domains import Categorical
 from skhpo.strategies.lattice import Params
 
 Path = tuple[Any, ...]

@@ -47,32 +47,34 @@ class HyperParameters:
 
     def Int(
         self, name: str, min_value: int, max_value: int, step: int | None = None,
-        sampling: str | None = "linear", default: int | None = None, **parent: Any,
+        sampling: str | None = "linear", default: int | None = None, *parent: Any, **named: Any,
     ) -> Any:  # fmt: skip
         values = _range(domains.Int, min_value, max_value, step, sampling)
-        return self._ask(name, values, min_value if default is None else default, **parent)
+        return self._ask(name, values, min_value if default is None else default, *parent, **named)
 
     def Float(
         self, name: str, min_value: float, max_value: float, step: float | None = None,
-        sampling: str | None = "linear", default: float | None = None, **parent: Any,
+        sampling: str | None = "linear", default: float | None = None, *parent: Any, **named: Any,
     ) -> Any:  # fmt: skip
         values = _range(domains.Real, float(min_value), float(max_value), step, sampling)
-        return self._ask(name, values, float(min_value if default is None else default), **parent)
+        return self._ask(
+            name, values, float(min_value if default is None else default), *parent, **named
+        )
 
     def Choice(
         self, name: str, values: Sequence[Any], ordered: bool | None = None, default: Any = None,
-        **parent: Any,
+        *parent: Any, **named: Any,
     ) -> Any:  # fmt: skip
         choices = domains.Categorical(values) if ordered is False else list(values)
         return self._ask(
-            name, choices, next(iter(values)) if default is None else default, **parent
+            name, choices, next(iter(values)) if default is None else default, *parent, **named
         )
 
-    def Boolean(self, name: str, default: bool = False, **parent: Any) -> Any:
-        return self._ask(name, domains.Bool(), default, **parent)
+    def Boolean(self, name: str, default: bool = False, *parent: Any, **named: Any) -> Any:
+        return self._ask(name, domains.Bool(), default, *parent, **named)
 
-    def Fixed(self, name: str, value: Any, **parent: Any) -> Any:
-        return self._ask(name, [value], value, **parent)
+    def Fixed(self, name: str, value: Any, *parent: Any, **named: Any) -> Any:
+        return self._ask(name, [value], value, *parent, **named)
 
     @contextmanager
     def conditional_scope(self, parent_name: str, parent_values: Any) -> Iterator[None]:
@@ -150,6 +152,8 @@ class HyperParameters:
 
 
 def _range(kind: type, low: Any, high: Any, step: Any, sampling: str | None) -> Any:
+    if sampling not in (None, "linear", "log", "reverse_log"):
+        raise ValueError(f"sampling must be 'linear', 'log' or 'reverse_log', got {sampling!r}.")
     if low == high:
         return [low]
     if sampling in (None, "linear"):

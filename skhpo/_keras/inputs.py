@@ -21,8 +21,12 @@ class Inputs(BaseEstimator):
     by_name_: Any = None
     """Nested as the model takes them, its inputs or else the names of the columns."""
     keeps_sparse_ = False
+    row_shape_: tuple[int, ...] | None = None
+    """For one value to a row, whether the first data held it in a column, as a series does."""
 
     def fit(self, X: Any) -> Self:
+        if _is_one_column(X):
+            self.row_shape_ = as_array(X[:1]).shape[1:]
         return self
 
     def adapt(self, model: keras.Model, X: Any) -> None:
@@ -48,7 +52,10 @@ class Inputs(BaseEstimator):
     def transform(self, X: Any) -> Any:
         if self.by_name_ is not None and hasattr(X, "columns"):
             return keras.tree.map_structure(lambda wanted: _column(X, wanted), self.by_name_)
-        return keras.tree.map_structure(_array, joined(X))
+        arrays = keras.tree.map_structure(_array, joined(X))
+        if self.row_shape_ is not None and _is_one_column(arrays):
+            return arrays.reshape(-1, *self.row_shape_)
+        return arrays
 
     def _match(self, declared: Any, inputs: list[Any], X: Any) -> None:
         named = [_name(tensor) for tensor in inputs]
@@ -71,6 +78,11 @@ class Inputs(BaseEstimator):
 class _Column:
     def __init__(self, name: str, ndim: int, dtype: str) -> None:
         self.name, self.ndim, self.dtype = name, ndim, dtype
+
+
+def _is_one_column(X: Any) -> bool:
+    is_dense = isinstance(X, np.ndarray) or hasattr(X, "iloc")
+    return is_dense and X.ndim > 0 and X.shape[1:] in ((), (1,))
 
 
 def _name(tensor: Any) -> str:

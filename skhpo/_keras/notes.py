@@ -6,6 +6,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -34,28 +35,34 @@ def notes(plan: KerasPlan, problem: Problem, winner: Trial) -> Iterator[str]:
         contextlib.suppress(Exception),
         warnings.catch_warnings(action="ignore"),
     ):  # it is only advice
-        scores = [_constant_score(plan, problem, *split) for split in problem.splits]
-        if winner.score <= np.mean(scores) + 1e-6:
+        if winner.score <= _constant_score(plan, problem) + 1e-6:
             yield "it is no better than predicting a constant, so check the data and its scale"
 
 
-def _constant_score(
-    plan: KerasPlan, problem: Problem, train: np.ndarray, test: np.ndarray
-) -> float:
-    """Score the training rows' mean or class shares. It is NaN where that has no known meaning."""
-    targets = replace(problem, X=np.zeros(count_rows(problem.X)))  # so that no rows of X are copied
-    fitted, y = (targets.take(plan.wrapper, rows)[1] for rows in (train, test))
-    scorer, has_classes = problem.scorer, plan.labels() is not None
-    if isinstance(scorer, BaseScorer):
-        dummy = DummyClassifier() if has_classes else DummyRegressor()
-        return float(scorer(dummy.fit(np.zeros(len(fitted)), fitted), np.zeros(len(y)), y))
-    if not isinstance(scorer, KerasScorer):
+def _constant_score(plan: KerasPlan, problem: Problem) -> float:
+    """Score the best constant for all the scored rows. It is NaN where that is not known."""
+    scorer, rows = problem.scorer, [test for _, test in problem.splits]
+    if "sample_weight" in problem.take_params(problem.score_params, rows[0]):
         return np.nan
-    if not has_classes:
-        y = np.asarray(y, "float32")
-        mean = np.broadcast_to(np.mean(np.asarray(fitted), axis=0), y.shape).astype("float32")
-        y, mean = (array.reshape(len(y), -1) for array in (y, mean))
-        return scorer.metric.sign * scorer.measure(plan.wrapper, y, Outputs(mean, [{}]), None)
+    targets = replace(problem, X=np.zeros(count_rows(problem.X)))  # so that no rows of X are copied
+    folds = [np.asarray(targets.take(plan.wrapper, test)[1]) for test in rows]
+    y, has_classes = np.concatenate(folds), plan.labels() is not None
+
+    def score(dummy: Any, fold: np.ndarray) -> float:
+        blank = np.zeros(len(fold))
+        if not isinstance(scorer, KerasScorer):
+            return float(scorer(dummy, blank, fold))
+        true, guess = (
+            np.asarray(a, "float32").reshape(len(a), -1) for a in (fold, dummy.predict(blank))
+        )
+        return scorer.metric.sign * scorer.measure(plan.wrapper, true, Outputs(guess, [{}]), None)
+
+    if not isinstance(scorer, BaseScorer | KerasScorer):
+        return np.nan
+    if isinstance(scorer, BaseScorer) or not has_classes:
+        regressors = [DummyRegressor(), DummyRegressor(strategy="median")]
+        dummies = [d.fit(y, y) for d in ([DummyClassifier()] if has_classes else regressors)]
+        return max(float(np.mean([score(dummy, fold) for fold in folds])) for dummy in dummies)
     labels = np.asarray(y).reshape(len(y), -1)
     shares = np.unique(labels.astype(str), axis=0, return_counts=True)[1] / len(labels)
     if scorer.criterion.is_loss and "crossentropy" in str(

@@ -10,7 +10,8 @@ from typing import Any
 
 import keras
 
-from skhpo._keras.adapting import unadapted
+from skhpo._keras.adapting import Adaptation, unadapted
+from skhpo._keras.building import snapshot
 from skhpo._keras.hyperparameters import HyperParameters, Variable
 from skhpo._keras.inline.blueprint import Blueprint
 from skhpo._keras.inline.deferred import Deferred, OpenChoicesError
@@ -104,16 +105,22 @@ class TunerSource(ModelSource):
 
     def asked(self, params: Params) -> set[str]:
         """Run the user's code, learn of any new variables, and name the active ones."""
-        hp = HyperParameters(params, self.variables)
-        self._fit(hp, self._build(hp))
+        self._rehearse(hp := HyperParameters(params, self.variables))
         return hp.asked
 
     def fit_arguments(self, params: Params) -> dict[str, Any]:
         if not self._has_own_fit():
             return {}
-        with seeded(0):
-            hp = HyperParameters(params, dict(self.variables))
-            return self._fit(hp, self._build(hp))
+        return self._rehearse(HyperParameters(params, dict(self.variables)))
+
+    def _rehearse(self, hp: HyperParameters) -> dict[str, Any]:
+        """Run the user's code without training, and give the arguments for Keras's `fit`."""
+        restore = snapshot(self._given)
+        try:
+            with seeded(0):
+                return self._fit(hp, Adaptation().build(lambda: self._build(hp)))
+        finally:
+            restore()
 
     def _build(self, hp: HyperParameters) -> keras.Model:
         getattr(self._given, "declare_hyperparameters", id)(hp)

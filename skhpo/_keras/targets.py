@@ -15,7 +15,7 @@ from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator
 from sklearn.utils.class_weight import compute_sample_weight
 
-from skhpo._keras.backends.base import Outputs
+from skhpo._keras.backends.base import Outputs, overrides
 from skhpo._keras.compiling import as_loss, for_output, is_class_loss, stock_loss_name, takes_logits
 
 Sample = Callable[[], tuple[Any, Outputs]]
@@ -209,9 +209,21 @@ class Several(BaseEstimator):
             kind = Labels((self.classes or {}).get(key)) if holds_classes(own, y) else Values()
             self.encoders_[key], self.places_[key] = kind.fit(y), place
             kind.adapt(model, own, keras.tree.flatten(output)[place])
+        # Keras finds the weights for a list of outputs by place, even where `y` has names.
+        is_listed = isinstance(output, list | tuple) and len(output) == self.n_outputs_
+        is_stock = not overrides(model, "train_step", "test_step", "compute_loss")
+        in_order = sorted(self.places_, key=self.places_.__getitem__)
+        self.order_ = in_order if is_listed and is_stock and len(in_order) == len(output) else None
+
+    def arranged(self, parts: Any) -> Any:
+        """Give a dict with an entry for each output in the form that Keras can match to them."""
+        if isinstance(parts, dict) and self.order_ and parts.keys() == set(self.order_):
+            return [parts[key] for key in self.order_]
+        return parts
 
     def calibrate(self, sample: Sample) -> None:
         y, outputs = sample()
+        y = dict(zip(self.order_, y, strict=True)) if self.order_ else y
         for key, encoder in self.encoders_.items():
             own = outputs.only(self.places_[key])
             encoder.calibrate(lambda key=key, own=own: (y[key], own))  # type: ignore[misc]
@@ -221,7 +233,7 @@ class Several(BaseEstimator):
             key: encode(self.encoders_[key], part) if key in self.encoders_ else part
             for key, part in by_key(y).items()
         }
-        return list(encoded.values()) if isinstance(y, list | tuple) else encoded
+        return list(encoded.values()) if isinstance(y, list | tuple) else self.arranged(encoded)
 
     def inverse_transform(self, outputs: Any, return_proba: bool = False) -> Any:
         if len(self.encoders_) < self.n_outputs_:

@@ -19,7 +19,7 @@ import skhpo
 from benchmarks import lookup
 from benchmarks.tables import CACHE, GRIDS, N_FOLDS, data_sets, load_table
 
-PLOT = Path(__file__).parents[1] / "docs/images/regret.png"
+PLOT = Path("regret.png")
 N_FITS = 250
 CHECKPOINTS = (75, 150, 250)
 SEARCHES = {

@@ -66,14 +66,14 @@ def evaluate(
     )
     with plain.expecting_traces():
         with contextlib.suppress(Untraceable, Opaque):
-            test.bind(Structure.of(model, "test"))
+            test.bind(Structure(model, "test"))
         return test.logs()
 
 
 def forward(model: keras.Model, rows: Rows, batch_size: int) -> Outputs:
     steps = Steps(model, "predict", rows, FitOptions(batch_size=batch_size, shuffle=False))
     with contextlib.suppress(Untraceable, Opaque, tf.errors.OpError), plain.expecting_traces():
-        steps.bind(Structure.of(model, "predict"))
+        steps.bind(Structure(model, "predict"))
         return concatenate(list(steps.calls()))
     return plain.forward(model, rows, batch_size)
 
@@ -103,7 +103,7 @@ class Fit:
         try:
             with contextlib.suppress(Exception):  # a custom step may use them in its own way
                 _build_state(self._model, first_rows(self._data), unbuilt)
-            structure = Structure.of(self._model, "train")
+            structure = Structure(self._model, "train")
             for kind in kinds or self._steps:
                 self._steps[kind].bind(structure)
         except (Untraceable, Opaque) as error:

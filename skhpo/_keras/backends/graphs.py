@@ -11,8 +11,9 @@ import math
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import FunctionType
 from typing import Any, Literal, NamedTuple
 
@@ -25,7 +26,7 @@ from skhpo._keras.backends.base import Outputs, overrides
 from skhpo._keras.backends.runtime import garbage, has_accelerator
 from skhpo._keras.backends.tensorflow_internals import TABLES, GraphRunner, default_of
 from skhpo._keras.config import KerasConfig
-from skhpo.fingerprint import Reader, Token, digest_tokens, walk
+from skhpo.fingerprint import Reader, digest_tokens, walk
 
 Kind = Literal["train", "test", "predict"]
 
@@ -49,19 +50,12 @@ class Untraceable(Exception):
     """The model's step cannot run in our loop. Nothing has been trained."""
 
 
-class Structure(NamedTuple):
+class Structure:
     """All of a model that tracing can see, and the handles of the state that it cannot."""
 
-    digest: str
-    resources: list[tf.Tensor]
-    own_code: frozenset[Hashable]
-    """What it holds of code that is not Keras's."""
-
-    @classmethod
-    def of(cls, model: keras.Model, kind: Kind) -> Structure:
+    def __init__(self, model: keras.Model, kind: Kind) -> None:
         """Raise `Opaque` if some part cannot be read."""
         resources: list[tf.Tensor] = []
-        own_code: set[Hashable] = set()
 
         def variable(found: tf.Variable) -> list[Any]:
             resources.append(found.handle)
@@ -75,28 +69,37 @@ class Structure(NamedTuple):
         if kind == "predict":
             special |= dict.fromkeys((keras.Optimizer, keras.Metric, keras.Loss), lambda unused: [])
         settings = KerasConfig.capture().numerics(), tf.config.optimizer.get_jit()
+        self._found = list(
+            walk((model, keras_internals.global_seed_generator(), settings), special)
+        )
+        self._types = {type(obj) for obj, _ in self._found}
+        self.resources = resources
 
-        def tokens() -> Iterator[Token]:
-            numbers, seeds = [], []
-            for obj, token in walk(
-                (model, keras_internals.global_seed_generator(), settings), special
-            ):
-                if (cls := type(obj)) is FunctionType:
-                    if _is_own(obj.__globals__.get("__name__")):
-                        own_code.add(obj.__code__)
-                elif issubclass(cls, type):
-                    if _is_own(obj.__module__):
-                        own_code.add((obj.__module__, obj.__qualname__))
-                elif issubclass(cls, keras_internals.RandomInitializer):
-                    seeds.append(obj.seed if type(obj.seed) is int else None)
-                elif issubclass(cls, keras.Layer):
-                    numbers.append((cls.__name__, keras_internals.automatic_number(obj) or 0))
-                yield token
-            # A dict of inputs may go by automatic names, so their order counts.
-            yield repr(sorted(range(len(numbers)), key=numbers.__getitem__))
-            yield repr(seeds if own_code else None)  # Keras's layers call no initializer once built
+    @cached_property
+    def own_code(self) -> frozenset[Hashable]:
+        """What it holds of code that is not Keras's."""
+        functions = (f for f in self._all(FunctionType) if _is_own(f.__globals__.get("__name__")))
+        classes = (cls for cls in self._all(type) if _is_own(cls.__module__))
+        return frozenset(
+            [*(f.__code__ for f in functions), *((c.__module__, c.__qualname__) for c in classes)]
+        )
 
-        return cls(digest_tokens(tokens()), resources, frozenset(own_code))
+    @cached_property
+    def digest(self) -> str:
+        # A dict of inputs may go by automatic names, so their order counts.
+        names = [
+            (type(layer).__name__, keras_internals.automatic_number(layer) or 0)
+            for layer in self._all(keras.Layer)
+        ]
+        order = sorted(range(len(names)), key=names.__getitem__)
+        # Keras's own layers call no initializer once they are built.
+        callable_ones = self._all(keras_internals.RandomInitializer) if self.own_code else []
+        seeds = [each.seed for each in callable_ones if type(each.seed) is int]
+        return digest_tokens(iter([*(token for _, token in self._found), repr((order, seeds))]))
+
+    def _all(self, base: type) -> list[Any]:
+        types = {cls for cls in self._types if issubclass(cls, base)}
+        return [obj for obj, _ in self._found if type(obj) in types]
 
 
 class BatchSpec(NamedTuple):

@@ -52,7 +52,7 @@ def _is_traceable(model: keras.Model, data: Data, options: FitOptions) -> bool:
     if not (fast.can_run(model, data, FitOptions()) and all(p.built for p in all_layers(model))):
         return False
     try:
-        own_code = graphs.Structure.of(model, "train").own_code
+        own_code = graphs.Structure(model, "train").own_code
     except Opaque:
         return False
     if own_code and own_code not in _verdicts:

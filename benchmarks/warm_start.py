@@ -271,7 +271,7 @@ def first_trials(family, seed, name, past):
             run_search(on_table(meter), Lattice(table.grid), options)
         ten, regret = ten or len(meter.fits), meter.run().regret
         fits = np.clip((SHARES * ten).astype(int), N_FOLDS, len(regret))
-        yield {"family": family, "method": method or "cold", "fits": ten, "curve": regret[fits - 1]}
+        yield {"method": method or "cold", "fits": ten, "curve": regret[fits - 1]}
 
 
 def until(meter, n_fits):
@@ -279,22 +279,22 @@ def until(meter, n_fits):
 
 
 def report_first_trials(*families):
-    with tempfile.TemporaryDirectory() as folder:
-        runs = pd.DataFrame(
-            row
-            for family in families or (*FAMILIES, "mlp")
-            for name in (KERAS_DATA_SETS if family == "mlp" else data_sets(family, "reported"))
-            for seed in range(5)
-            for row in first_trials(family, seed, name, Path(folder) / "past.joblib")
-        )
-    for family, own in [*runs.groupby("family", sort=False), ("all", runs)]:
-        curves = {m: np.mean(g.curve.tolist(), axis=0) for m, g in own.groupby("method")}
+    for family in families or (*FAMILIES, "mlp"):
+        with tempfile.TemporaryDirectory() as folder:
+            runs = pd.DataFrame(
+                row
+                for name in (KERAS_DATA_SETS if family == "mlp" else data_sets(family, "reported"))
+                for seed in range(5)
+                for row in first_trials(family, seed, name, Path(folder) / "past.joblib")
+            )
+        curves = {m: np.mean(g.curve.tolist(), axis=0) for m, g in runs.groupby("method")}
         cold = curves["cold"][SHARES == 1][0]
-        print(f"{family}: 10 cold trials take {own.fits.mean():.0f} fits")
+        print(f"{family}: 10 cold trials take {runs.fits.mean():.0f} fits")
         for method, curve in curves.items():
             share = next(iter(SHARES[curve <= cold]), np.nan)
             half, whole = curve[np.isin(SHARES, [0.5, 1])]
-            print(f"  {method}: share {share:.2f}, regret {half:.2f} at half, {whole:.2f} at all")
+            regrets = f"regret {half:.2f} at half of them and {whole:.2f} at all"
+            print(f"  {method}: share {share:.2f}, {regrets}", flush=True)
 
 
 def summarise(runs):

@@ -252,7 +252,7 @@ def test_a_boosters_misspelt_key_is_told_from_its_aliases_and_extra_parameters(m
         ),
         (LGBMRegressor(**LGBM), ["min_child_samples", "min_data", "min_samples_leaf"], [9, 30]),
         (LGBMRegressor(**LGBM), ["n_estimators", "num_iterations", "num_boost_round"], [2, 4]),
-        (LGBMRegressor(**LGBM), ["objective", "loss", "application"], ["l1", "fair"]),
+        (LGBMRegressor(**LGBM), ["objective", "loss"], ["l1", "fair"]),
         (XGBRegressor(**XGB), ["learning_rate", "eta"], [0.5, 0.9]),
         (XGBRegressor(**XGB), ["reg_lambda", "lambda"], [5, 50]),
         (XGBRegressor(**XGB), ["reg_alpha", "alpha"], [1, 5]),

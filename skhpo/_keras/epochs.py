@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from numbers import Integral
 
 import keras
 
@@ -16,6 +17,7 @@ from skhpo._keras.sources import TunerSource
 from skhpo._keras.wrappers import KerasWrapper
 from skhpo.strategies.lattice import Lattice
 
+_MOST_EPOCHS = 1000  # no count is scored until the longest fit has ended
 _MOST_WEIGHTS = 2_000_000  # a copy is kept for each count
 
 
@@ -25,6 +27,9 @@ def shared_key(plan: KerasPlan, lattice: Lattice) -> str | None:
     names = {key: routing.plain_name(key.removeprefix(plan.prefix)) for key in keys}
     found = [key for key, name in names.items() if name == "epochs"]
     if len(found) != 1 or not plan.is_ours:
+        return None
+    values = (v for grid in lattice.grids if found[0] in grid for v in grid[found[0]].ends)
+    if any(isinstance(value, Integral) and int(value) > _MOST_EPOCHS for value in values):
         return None
     wrapper = plan.wrapper
     arguments = wrapper._fit_arguments({})

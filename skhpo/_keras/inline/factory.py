@@ -127,7 +127,7 @@ class ModelFactory:
         if self.translates:
             found["x"], found["y"] = self.translated(x, y, is_fit=True)
             if isinstance(watched := found.get("validation_data"), list | tuple):
-                x, y, *weights = *watched, *[None] * (2 - len(watched))
+                x, y, weights = watched[0], (*watched, None)[1], watched[2:]
                 found["validation_data"] = *self.translated(x, y, is_fit=True), *weights
         return found
 

@@ -28,4 +28,6 @@ search = AutoKerasSearchCV(build_model, {"filters": [16, 32]}, n_trials=8, cv=3,
 search.fit(X_train, y_train)
 
 print(search.best_params_)
-print(f"Accuracy on unseen images: {search.score(X_test, y_test):.3f}")
+accuracy = search.score(X_test, y_test)
+print(f"Accuracy on unseen images: {accuracy:.3f}")
+assert accuracy > 0.9

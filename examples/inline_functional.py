@@ -37,4 +37,6 @@ print(f"Accuracy with a frozen base: {model.evaluate(x_test, y_test, verbose=0)[
 base.trainable = True
 model.compile(keras.optimizers.Adam(1e-3), LOSS, metrics=["accuracy"])
 model.fit(x, y, epochs=10, verbose=0)
-print(f"Accuracy after fine-tuning: {model.evaluate(x_test, y_test, verbose=0)[1]:.3f}")
+accuracy = model.evaluate(x_test, y_test, verbose=0)[1]
+print(f"Accuracy after fine-tuning: {accuracy:.3f}")
+assert accuracy > 0.93

@@ -26,4 +26,6 @@ print(model.search_summary().head().round(4).to_string())
 
 model.fit(x, y, epochs=12, verbose=0)  # the best trial, on all rows
 model.summary()
-print(f"Accuracy on unseen digits: {model.evaluate(x_test, y_test, verbose=0)[1]:.3f}")
+accuracy = model.evaluate(x_test, y_test, verbose=0)[1]
+print(f"Accuracy on unseen digits: {accuracy:.3f}")
+assert accuracy > 0.9

@@ -38,3 +38,4 @@ model.fit(x, y, epochs=model.best_epochs_, verbose=0)
 error = 100 * model.evaluate(x_test, y_test, verbose=0)[1]
 guess = 100 * abs(y_test - y.mean()).mean()
 print(f"{len(model.blocks)} blocks. Mean error {error:.1f}, against {guess:.1f} for the mean.")
+assert error < guess

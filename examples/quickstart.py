@@ -34,4 +34,6 @@ search.fit(X_train, y_train)  # the learning rate, batch size and epochs are tun
 
 print(search.search_summary().head(8).round(4).to_string())
 print(f"\n{search.n_fits_} fits; {search.best_epochs_} epochs of {search.best_params_}")
-print(f"Accuracy on unseen digits: {search.score(X_test, y_test):.3f}")
+accuracy = search.score(X_test, y_test)
+print(f"Accuracy on unseen digits: {accuracy:.3f}")
+assert accuracy > 0.95

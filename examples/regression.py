@@ -23,6 +23,6 @@ penalties = {"kerasregressor__penalty": space.Real(1e-3, 3, log=True)}
 search = AutoKerasSearchCV(pipeline, penalties, n_trials=10, cv=3).fit(X_train, y_train)
 
 print(search.search_summary().head(3).round(3).to_string())
-print(
-    f"Will {search.direction_} {search.metric_}: {-search.score(X_test, y_test):.1f} on unseen rows"
-)
+error, guess = -search.score(X_test, y_test), abs(y_test - y_train.mean()).mean()
+print(f"Will {search.direction_} {search.metric_}: {error:.1f} on unseen rows")
+assert error < guess

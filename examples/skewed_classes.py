@@ -18,3 +18,4 @@ search.fit(X_train, y_train)
 
 print(f"Searched {search.search_space_}\nChose {search.best_params_}")
 print(classification_report(y_test, search.predict(X_test)))
+assert search.score(X_test, y_test) > 0.85

@@ -124,26 +124,56 @@ def _stopping_at(layers: list[keras.Layer]) -> Iterator[None]:
         yield
 
 
-def _patch_lookups() -> None:
-    """Outside `Adaptation.build`, nothing changes."""
+def _enrol(lookup: Any) -> None:
+    """Number a lookup in the build that is under way, and give it its vocabulary if that is known.
+
+    One from outside the builder is put back as it was after each build.
+    """
+    state = getattr(_building, "state", None)
+    if state and _NUMBER not in vars(lookup) and keras_internals.lacks_vocabulary(lookup):
+        vocabularies, numbers = state
+        vars(lookup)[_NUMBER] = number = next(numbers)
+        if number in vocabularies:
+            lookup.set_vocabulary(*vocabularies[number])
+
+
+def _patch_keras() -> None:
+    """Let a builder use layers that are adapted later. Outside a build, nothing changes."""
     initialise, output_shape = IndexLookup.__init__, IndexLookup.compute_output_shape
+    vocabulary_size, features = IndexLookup.vocabulary_size, keras.utils.FeatureSpace
 
     @functools.wraps(initialise)
     def numbered(lookup: Any, *args: Any, **kwargs: Any) -> None:
+        vars(lookup)[_NUMBER] = None  # it asks for its own size before it is complete
         initialise(lookup, *args, **kwargs)
-        if getattr(_building, "state", None) is not None:
-            vocabularies, numbers = _building.state
-            vars(lookup)[_NUMBER] = number = next(numbers)
-            if number in vocabularies:
-                lookup.set_vocabulary(*vocabularies[number])
+        del vars(lookup)[_NUMBER]
+        _enrol(lookup)
+
+    @functools.wraps(vocabulary_size)
+    def known_size(lookup: Any) -> Any:
+        _enrol(lookup)
+        return vocabulary_size(lookup)
 
     @functools.wraps(output_shape)
     def of_some_width(lookup: Any, input_shape: Any) -> Any:
+        _enrol(lookup)
         shape = output_shape(lookup, input_shape)
         is_open = _NUMBER in vars(lookup) and lookup.output_mode != "int" and shape[-1] is None
         return (*shape[:-1], 2) if is_open else shape
 
+    def before_adapting(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        @functools.wraps(method)
+        def call(own: keras.utils.FeatureSpace) -> Any:
+            if getattr(_building, "state", None):
+                keras_internals.mark_adapted(own)
+            return method(own)
+
+        return call
+
     IndexLookup.__init__, IndexLookup.compute_output_shape = numbered, of_some_width
+    IndexLookup.vocabulary_size = known_size
+    features.get_inputs = before_adapting(features.get_inputs)
+    features.get_encoded_features = before_adapting(features.get_encoded_features)
 
 
-_patch_lookups()
+_patch_keras()

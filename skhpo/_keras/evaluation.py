@@ -36,6 +36,7 @@ from skhpo.engine.job import Counted, Counts, Job, Report
 from skhpo.families.nesting import nested
 from skhpo.history.subject import Subject
 from skhpo.strategies.lattice import Lattice, Params
+from skhpo.strategies.pacing import Pace
 from skhpo.trial import Candidate, FoldResult, Trial
 
 _MOST_WEIGHTS_TO_OVERLAP = 10_000_000
@@ -136,7 +137,9 @@ class KerasCrossValidation(CrossValidation):
         if _is_direct(estimator) and self.hooks is None:
             context.options["wait_for"] = partial(overlapped, self)
         if isinstance(scorer := self.problem.scorer, KerasScorer) and not final.rescalers:
-            context.log, context.pruner = scorer.log, job.pace.on(fold) if job.pace else None
+            context.log = scorer.log
+            if self.n_folds == 1:  # a fit that runs in full still sets the bar for later ones
+                context.pruner = (job.pace or Pace({})).on(fold)
         if self.watches_scored_rows:
             context.watched = partial(self._watched, estimator, test, train)
         elif any(map(resamples, final.before)):

@@ -335,6 +335,8 @@ class KerasWrapper(SelfPickling, scikeras.wrappers.BaseWrapper):
             # A plain autoencoder: nothing but a target could give its loss a value.
             y = None if overrides(self.model_, "train_step", "compute_loss") else x
         rows = Rows(x, y, keeps_sparse=getattr(self.feature_encoder_, "keeps_sparse_", False))
+        if isinstance(self.target_encoder_, Several) and weights is not None:
+            weights = self.target_encoder_.arranged(unbundled(weights))
         return rows if weights is None else rows.weighted(_row_weights(weights, len(rows)))
 
     def _validation(self, given: Any) -> Data:

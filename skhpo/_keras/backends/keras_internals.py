@@ -200,6 +200,10 @@ def is_adapted(features: keras.utils.FeatureSpace) -> bool:
     return bool(features._is_adapted)
 
 
+def mark_adapted(features: keras.utils.FeatureSpace) -> None:
+    features._is_adapted = True
+
+
 class TrainerState:
     """What the fast trainer needs of a model. Making one fails if Keras no longer has it."""
 

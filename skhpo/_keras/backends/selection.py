@@ -22,7 +22,7 @@ from skhpo.fingerprint import Opaque
 from skhpo.pickling import deep_copy
 
 if runtime.NAME == "tensorflow":
-    from skhpo._keras.backends import fast, graphs
+    from skhpo._keras.backends import fast, graphs, tensorflow_internals
 
 _verdicts: dict[Hashable, bool] = {}
 
@@ -45,6 +45,7 @@ def release() -> None:
     """Free what was kept to speed up the next fit."""
     if runtime.NAME == "tensorflow":
         graphs.release()
+        tensorflow_internals.forget_traces()
 
 
 def _is_traceable(model: keras.Model, data: Data, options: FitOptions) -> bool:

@@ -81,6 +81,12 @@ def keep_variable(variable: Any) -> Callable[[], None]:
     return restore
 
 
+def forget_traces() -> None:
+    """TensorFlow counts the traces of all models together, and would warn at the user's next."""
+    module = import_module("tensorflow.python.eager.polymorphic_function.polymorphic_function")
+    module._frequent_tracing_detector_manager._detectors.clear()
+
+
 def default_of(table: Any) -> tf.Tensor:
     return table._default_value
 
@@ -94,20 +100,34 @@ def _reduce_variable(variable: tf.Variable) -> Any:
     return functools.partial(tf.Variable, **options), (variable.read_value(),)
 
 
+class _NoEntries(tf.lookup.KeyValueTensorInitializer):
+    """TensorFlow cannot fill a table with nothing, so an unadapted layer's stays uninitialized."""
+
+    def initialize(self, table: Any) -> None:
+        pass
+
+
+def _entries(table: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    if isinstance(table, MutableHashTable) or int(table.size()):
+        return table.export()
+    return tf.zeros([0], table.key_dtype), tf.zeros([0], table.value_dtype)
+
+
 def _table(mutable: bool, keys: tf.Tensor, values: tf.Tensor, default: tf.Tensor) -> Any:
     if not mutable:
-        return StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
+        kind = tf.lookup.KeyValueTensorInitializer if len(keys) else _NoEntries
+        return StaticHashTable(kind(keys, values), default)
     table = MutableHashTable(keys.dtype, values.dtype, default)
     table.insert(keys, values)
     return table
 
 
 def _reduce_table(table: Any) -> Any:
-    return _table, (isinstance(table, MutableHashTable), *table.export(), default_of(table))
+    return _table, (isinstance(table, MutableHashTable), *_entries(table), default_of(table))
 
 
 def _read_table(table: Any) -> list[Any]:
-    keys, values = (tensor.numpy() for tensor in table.export())
+    keys, values = (tensor.numpy() for tensor in _entries(table))
     return [keys[keys.argsort()], values[keys.argsort()]]
 
 

@@ -227,8 +227,8 @@ def _translating(name: str) -> Callable[..., Any]:
 
     def method(model: Any, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         factory = vars(model)["_search"].factory
-        if name == "evaluate" and (args or "y" in kwargs):
-            x, y = factory.translated(x, args[0] if args else kwargs.pop("y"))
+        if name == "evaluate":
+            x, y = factory.translated(x, args[0] if args else kwargs.pop("y", None), is_fit=True)
             return type(model).evaluate(model, x, y, *args[1:], **kwargs)
         return getattr(type(model), name)(model, factory.translated(x, None)[0], *args, **kwargs)
 

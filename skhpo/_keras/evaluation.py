@@ -18,6 +18,7 @@ from skhpo._keras import callbacks as hooks
 from skhpo._keras import checkpoints, epochs, training
 from skhpo._keras.backends import runtime, selection
 from skhpo._keras.conversion import Final, wrappers_in
+from skhpo._keras.cost import FitCost
 from skhpo._keras.description import keras_subject
 from skhpo._keras.files import CallbackFiles
 from skhpo._keras.notes import notes
@@ -65,6 +66,7 @@ class KerasCrossValidation(CrossValidation):
         super().__init__(KerasProblem(**vars(problem) | given), lattice)
         is_plain = _is_direct(plan.estimator) and only_predicts(problem.scorer)
         self._epochs_key = epochs.shared_key(plan, lattice) if is_plain else None
+        self._cost = FitCost.of(plan, problem)
         if plan.is_ours and self._can_overlap(plan.wrapper, lattice):
             self.overlap = 2
 
@@ -78,6 +80,9 @@ class KerasCrossValidation(CrossValidation):
     def evaluate(self, job: Job, fold: int) -> FoldResult:
         self._config.adopt()
         return super().evaluate(job, fold)
+
+    def cost(self, params: Params, picks_count: bool = False) -> float | None:
+        return self._cost(params) if self._cost else None
 
     def counted(self, params: Params) -> Counted | None:
         is_shared = self._epochs_key in params and not (self.keeps_weights or self.hooks)

@@ -35,6 +35,15 @@ class Progress:
         return {"events": self.events, "seconds": seconds, "trials": n_trials, "test": test()}
 
 
+def warm_up():
+    """Keep off the clock what a back end loads in its first fit, whoever runs that."""
+    import keras
+
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    model.fit(np.ones((1, 1)), np.ones(1), verbose=0)
+
+
 def accuracy(model, x, y):
     import keras
 

@@ -199,6 +199,7 @@ def run(name, contender, options):
         given = case, fit_arguments(case, FORMS[form], *data), test, seed, options.seconds or 30
         return run_skhpo(*given) if contender == "skhpo" else run_tuner(contender, *given)
 
+    equal_score.warm_up()
     return [search(seed) for seed in range(options.seeds or 3)]
 
 

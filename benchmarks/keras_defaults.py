@@ -56,6 +56,7 @@ def run(case, contender, options):
         )
         return progress.result(n_trials, lambda: equal_score.accuracy(model, X_test, y_test))
 
+    equal_score.warm_up()
     return [search(seed) for seed in range(options.seeds or 3)]
 
 

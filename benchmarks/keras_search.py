@@ -96,6 +96,7 @@ def run(case, contender, options):
         model, n_trials = made.best_estimator_.model_, len(made.cv_results_["mean_test_score"])
         return progress.result(n_trials, lambda: equal_score.accuracy(model, X_test, y_test))
 
+    equal_score.warm_up()
     return [search(seed) for seed in range(options.seeds or 3)]
 
 

@@ -23,6 +23,10 @@ from skhpo._keras.rows import Data, chunks, concatenate
 
 _ROWS_AT_ONCE = 2048
 _NUMBER = "_place_in_build"
+_OPEN_WIDTH = (
+    "If this follows an unadapted lookup or TextVectorization layer, give that max_tokens and "
+    "pad_to_max_tokens=True, or pass a function that builds the model to AutoKerasSearchCV."
+)
 _building = threading.local()
 
 
@@ -37,6 +41,10 @@ class Adaptation:
         _building.state = self._vocabularies, itertools.count()
         try:
             return make()
+        except ValueError as error:
+            if "must be fully-defined" in str(error):
+                error.add_note(_OPEN_WIDTH)
+            raise
         finally:
             _building.state = outer
 

@@ -41,6 +41,8 @@ class Inputs(BaseEstimator):
             has_text = any(is_text(as_array(X[name][:100])) for name in X.columns)
             if has_features or (has_text and X.shape[1] > 1 and not is_stock(type(model))):
                 self.by_name_ = {str(name): name for name in X.columns}
+        elif isinstance(X, dict):  # so that a dataframe can stand for it later
+            self.by_name_ = {name: name for name in X}
         has_text = any(map(is_text, keras.tree.flatten(self.transform(X))))
         if has_text and not _may_read_text(model, inputs):
             raise ValueError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -142,9 +141,14 @@ class TunerSource(ModelSource):
             )
 
         vars(model)["fit"] = note
+        given: dict[str, Any] = {"callbacks": []}
+        if "validation_data" in inspect.signature(self._given.fit).parameters:
+            given["validation_data"] = None
+        cause = None
         try:
-            with contextlib.suppress(Exception):
-                self._given.fit(hp, model, x, y, callbacks=[])
+            self._given.fit(hp, model, x, y, **given)
+        except Exception as error:
+            cause = error
         except _FitReached as reached:
             arguments = reached.args[0]
             if arguments.pop("x", None) is x and arguments.pop("y", None) is y:
@@ -155,7 +159,7 @@ class TunerSource(ModelSource):
             f"{type(self._given).__name__}.fit changes the data or trains in its own way, so its "
             "models could not be scored on other rows. Let it pass x and y on to model.fit, and "
             "move preprocessing into the model's layers and a training loop into train_step."
-        )
+        ) from cause
 
 
 class _FitReached(BaseException):

@@ -183,3 +183,18 @@ def test_the_size_of_a_vocabulary_may_shape_later_layers(small_search):
         search = small_search(lambda make=make: build(make())).fit(TOWNS, Y)
         assert search.best_estimator_.model_.layers[1].input_dim == 5
     assert outer.vocabulary_size() == 1
+
+
+def test_a_graph_that_is_wired_before_the_search_needs_a_fixed_width():
+    def searched(**width):
+        town = keras.Input((1,), name="town", dtype="string")
+        hot = layers.StringLookup(output_mode="one_hot", **width)(town)
+        model = compiled(keras.Model(town, layers.Dense(1, space.Categorical([None, "tanh"]))(hot)))
+        return model.search(frame, Y, n_trials=1, epochs=1, verbose=0)
+
+    frame = pd.DataFrame({"town": TOWNS})
+    with pytest.raises(ValueError, match="pad_to_max_tokens=True"):
+        searched()
+    model = searched(max_tokens=9, pad_to_max_tokens=True)
+    model.fit(frame, Y, verbose=0)
+    assert set(model.layers[1].get_vocabulary()) == {"[UNK]", *TOWNS}

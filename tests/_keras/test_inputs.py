@@ -55,6 +55,11 @@ def test_columns_go_to_the_inputs_of_their_names(table_model, small_search, by_h
     np.testing.assert_allclose(piped.predict(categories), predicted, atol=1e-6)
 
 
+def test_a_dataframe_may_stand_for_the_dict_that_was_fitted(table_model, small_search):
+    search = small_search(table_model).fit(COLUMNS, Y)
+    np.testing.assert_array_equal(search.predict(FRAME), search.predict(COLUMNS))
+
+
 def test_the_fit_after_a_search_takes_the_same_dataframe(table_model):
     model = table_model(space.Categorical(["linear", "tanh"]))
     model.search(FRAME, Y, n_trials=1, epochs=1, cv=2, verbose=0)

@@ -138,7 +138,7 @@ def test_a_hypermodels_fit_may_choose_epochs_and_callbacks(build, small_search, 
         def build(self, hp):
             return build(tuner_values({"n": 0}))
 
-        def fit(self, hp, model, x, y, validation_data=None, callbacks=None, **kwargs):
+        def fit(self, hp, model, x, y, validation_data, callbacks=None, **kwargs):
             factor = hp.Fixed("factor", 0.5)
             slowing = keras.callbacks.LearningRateScheduler(lambda _, rate: rate * factor)
             epochs = hp.Int("epochs", 1, 3, step=2)

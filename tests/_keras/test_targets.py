@@ -80,7 +80,9 @@ def test_searched_loss_weights_are_ranked_on_the_plain_sum(two_heads):
     y = pd.DataFrame({"kind": KINDS, "price": PRICE})
     model.search(X, y, cv=2, epochs=2, infer_space=False, verbose=0)
     assert list(model.best_params_.values()) == [0.5]  # the weighted sum would favour 1e-6
-    logs = model.fit(X, y, verbose=0).history
+    weights = dict.fromkeys(y, np.ones(32))
+    logs = model.fit(X, y, sample_weight=weights, verbose=0).history
+    assert model.evaluate(X, y, sample_weight=weights, verbose=0) == model.evaluate(X, y, verbose=0)
     assert logs["loss"][0] == pytest.approx(logs["price_loss"][0] / 2 + logs["kind_loss"][0])
 
 

@@ -59,6 +59,7 @@ class ModelFactory:
         return (
             is_encoded
             or is_table
+            or bool(getattr(self.targets, "order_", None))
             or has_text
             or self.is_autoencoder
             or self.inputs.by_name_ is not None
@@ -126,10 +127,19 @@ class ModelFactory:
             }
         if self.translates:
             found["x"], found["y"] = self.translated(x, y, is_fit=True)
+            found["sample_weight"] = self.arranged(found.get("sample_weight"))
             if isinstance(watched := found.get("validation_data"), list | tuple):
                 x, y, weights = watched[0], (*watched, None)[1], watched[2:]
-                found["validation_data"] = *self.translated(x, y, is_fit=True), *weights
+                found["validation_data"] = (
+                    *self.translated(x, y, is_fit=True),
+                    *map(self.arranged, weights),
+                )
         return found
+
+    def arranged(self, weights: Any) -> Any:
+        """Give the weights of several outputs in the form of their translated targets."""
+        is_several = isinstance(self.targets, targets.Several)
+        return self.targets.arranged(weights) if is_several else weights
 
     def translated(self, x: Any, y: Any, is_fit: bool = False) -> tuple[Any, Any]:
         if is_batched(x):

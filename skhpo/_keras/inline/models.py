@@ -229,6 +229,8 @@ def _translating(name: str) -> Callable[..., Any]:
         factory = vars(model)["_search"].factory
         if name == "evaluate":
             x, y = factory.translated(x, args[0] if args else kwargs.pop("y", None), is_fit=True)
+            if "sample_weight" in kwargs:
+                kwargs["sample_weight"] = factory.arranged(kwargs["sample_weight"])
             return type(model).evaluate(model, x, y, *args[1:], **kwargs)
         return getattr(type(model), name)(model, factory.translated(x, None)[0], *args, **kwargs)
 

@@ -158,7 +158,7 @@ def run_tuner(name, case, arguments, test, seed, seconds):
 
     class Hypermodel(keras_tuner.HyperModel):
         def build(self, hp):
-            if sizes:
+            if sizes is not None:
                 declare(hp, "batch_size", sizes)
             return compiled(case, lambda *variable: declare(hp, *variable), steps_per_execution=32)
 

@@ -95,7 +95,7 @@ def test_list_entries_are_never_merged():
         lambda: Categorical(["a", "b"]) != "a",
         lambda: Categorical(["a", None]) in ("b", None),
         lambda: Categorical([abs, len]) == abs,
-        lambda: Int(1, 3) > 2,
+        lambda: bool(Int(1, 3) > 2),
         lambda: max(2, Int(1, 3)),
         lambda: np.float64(0.5) == Real(0, 1),
         lambda: range(Int(1, 3)),
@@ -105,7 +105,8 @@ def test_list_entries_are_never_merged():
     ],
 )
 def test_a_space_never_acts_as_a_constant(use):
-    with pytest.raises(TypeError, match="no value until a trial picks one"):
+    # Once `skhpo.keras` is imported, a comparison is put off, and its truth raises a ValueError.
+    with pytest.raises((TypeError, ValueError), match="no value until a trial"):
         use()
 
 

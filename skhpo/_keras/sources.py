@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -100,7 +101,14 @@ class TunerSource(ModelSource):
         return {key: variable.values for key, variable in self.variables.items()}
 
     def __call__(self, **params: Any) -> keras.Model:
-        return self._build(HyperParameters(params, dict(self.variables)))
+        model = self._build(HyperParameters(params, known := dict(self.variables)))
+        if self.variables and (missed := sorted(known.keys() - self.variables.keys())):
+            warnings.warn(
+                f"build(hp) asks for {missed[0]!r} so rarely that it was not found before the "
+                "search, and it keeps its default. Ask for it outside any condition.",
+                stacklevel=1,
+            )
+        return model
 
     def asked(self, params: Params) -> set[str]:
         """Run the user's code, learn of any new variables, and name the active ones."""

@@ -22,6 +22,7 @@ from skhpo._keras.rows import Data, Rows, concatenate, first_rows
 from skhpo.fingerprint import Opaque
 
 _BYTES_PER_MODEL = 2**18
+_FEW_BATCHES = 4  # these take less time to run eagerly than their graph takes to find
 _REPLACED = ("fit", "evaluate", "make_train_function", "make_test_function", "reset_metrics")
 _BATCH_HOOKS = [f"on_{p}batch_{edge}" for p in ("", "train_", "test_") for edge in ("begin", "end")]
 
@@ -71,6 +72,8 @@ def evaluate(
 
 
 def forward(model: keras.Model, rows: Rows, batch_size: int) -> Outputs:
+    if len(rows) <= _FEW_BATCHES * batch_size:
+        return plain.forward(model, rows, batch_size)
     steps = Steps(model, "predict", rows, FitOptions(batch_size=batch_size, shuffle=False))
     with contextlib.suppress(Untraceable, Opaque, tf.errors.OpError), plain.expecting_traces():
         steps.bind(Structure(model, "predict"))

@@ -230,14 +230,15 @@ def test_models_that_differ_only_outside_their_weights_share_no_graph(change, mo
     assert_same_weights(fit(make(0.6)), expected)
 
 
-def test_prediction_is_compiled_and_equals_keras(plain_calls):
+def test_prediction_is_compiled_and_equals_keras(traces):
     inputs = {name: keras.Input((6,), name=name) for name in "ab"}
     joined = layers.BatchNormalization()(inputs["a"] - inputs["b"], training=True)
     model = keras.Model(inputs, [layers.Dense(2)(joined), keras.ops.argmax(joined, axis=1)])
     data = {"a": X.astype(float), "b": scipy.sparse.csr_matrix(X**2)}
-    ours = fast.predict(model, Rows(data), 32)
-    assert plain_calls == []
-    for got, expected in zip(ours, model.predict({"a": X, "b": X**2}, verbose=0), strict=True):
+    ours = fast.predict(model, Rows(data), 16)
+    assert traces == ["predict"]
+    theirs = model.predict({"a": X, "b": X**2}, 16, verbose=0)
+    for got, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-5)
 
 

@@ -56,6 +56,7 @@ def run_script(tmp_path):
             [sys.executable, "-B", "script.py"], cwd=tmp_path, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
+        print(done.stderr)  # pytest shows it if the test fails
         return done.stdout
 
     return run

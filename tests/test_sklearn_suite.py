@@ -11,7 +11,7 @@ import sklearn.model_selection
 from skhpo import ProgressiveGridSearchCV
 
 EXTRA_KEYS = "cv_results_ has the keys trial, status and n_splits_run too"
-# What else these assert is covered in test_progressive.py.
+# What else these assert is covered in test_grid_search.py.
 EXPECTED_FAILURES = {
     "test_grid_search_cv_results": EXTRA_KEYS,
     "test_custom_run_search": EXTRA_KEYS,

@@ -237,7 +237,8 @@ class AutoKerasSearchCV(SearchCV):
         """Wrap the model as its task needs, and make sure of that task now that there is data."""
         self.__dict__.pop("_known_task", None)  # what the builder reaches may have changed since
         task, validation = self._task(), self._scored_data(X, params)
-        is_parallel = joblib.effective_n_jobs(self.n_jobs) > 1
+        # Not `effective_n_jobs`: the user's back end is set aside while a search is planned.
+        is_parallel = (self.n_jobs or joblib.parallel.get_active_backend()[1] or 1) != 1
 
         def plan(task: tasks.Task | None) -> KerasPlan:
             self._expansion = expand(self._wrapped(task), self._named_space())

@@ -14,6 +14,7 @@ import numpy as np
 import sklearn
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from skhpo._sklearn.internals import PassthroughScorer, count_rows, take_param_rows
 from skhpo._sklearn.problem import Problem
@@ -27,6 +28,8 @@ _MOST_ROWS_TO_SAMPLE = 64
 
 # It holds the user's estimator, which may be fitted, and yet only calls each candidate's `score`.
 readers[PassthroughScorer] = lambda scorer: [type(scorer)]
+# Its attributes also list unused methods, to which importing imbalanced-learn adds one.
+readers[MetadataRequest] = lambda request: [repr(request)]
 
 
 def problem_subject(problem: Problem) -> Subject:

@@ -126,7 +126,7 @@ def test_it_works_in_around_and_under_other_estimators(iris, mlp):
 def test_each_architecture_is_traced_once_for_all_folds_and_rates(iris, mlp, traces):
     grid = {"units": [4, 8], "learning_rate": [0.01, 0.1], "batch_size": [16, 32]}
     quick(mlp(), grid, n_trials=None, racing=False, epochs="auto").fit(*iris)
-    assert sorted(traces) == sorted(["train", "test", "predict"] * 2)
+    assert sorted(traces) == sorted(["train", "test"] * 2)
 
 
 def test_scores_depend_neither_on_order_nor_on_where_they_ran(iris):

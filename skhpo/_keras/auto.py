@@ -9,7 +9,6 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
-import joblib
 import keras
 import numpy as np
 from sklearn import config_context, get_config
@@ -35,6 +34,7 @@ from skhpo._sklearn.inline import expand, without_spaces
 from skhpo._sklearn.internals import BaseSearchCV, HasMethods, Interval, StrOptions
 from skhpo._sklearn.problem import Split
 from skhpo.engine.initial import Initial, with_initial
+from skhpo.engine.joblib_internals import get_active_backend
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome
 from skhpo.history.history import History
@@ -238,7 +238,7 @@ class AutoKerasSearchCV(SearchCV):
         self.__dict__.pop("_known_task", None)  # what the builder reaches may have changed since
         task, validation = self._task(), self._scored_data(X, params)
         # Not `effective_n_jobs`: the user's back end is set aside while a search is planned.
-        is_parallel = (self.n_jobs or joblib.parallel.get_active_backend()[1] or 1) != 1
+        is_parallel = (self.n_jobs or get_active_backend()[1] or 1) != 1
 
         def plan(task: tasks.Task | None) -> KerasPlan:
             self._expansion = expand(self._wrapped(task), self._named_space())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -107,6 +108,10 @@ def choose_criterion(
         metric = LOSS if has_several else next(usable, LOSS)
     if isinstance(metric, str):
         metric = metric.removeprefix("val_")
+        # When a notebook's cell runs again, Keras calls its metric "recall_1".
+        numbered = [n for n in compiled if re.fullmatch(rf"{re.escape(metric)}_\d+", n)]
+        if metric not in compiled and len(numbered) == 1:
+            metric = numbered[0]
         if metric == LOSS:
             name = None if has_several else stock_loss_name(model.loss)
             is_known = name is not None and not overrides(model, *OWN_LOSS)

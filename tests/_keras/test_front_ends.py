@@ -245,6 +245,7 @@ def check_recipe(drawn, seed, front_end):
     x_test, y_test, w_test = data(TEST, FORMS["array"])
     logs = model.evaluate(x_test, y_test, 64, 0, w_test, return_dict=True)
     name = "loss" if by_loss else next(n for n in logs if n != "loss")
+    asked = re.sub(r"_\d+$", "", name)  # Keras numbers the metrics of later models
     direction = "min" if by_loss else drawn.direction
     is_regression = drawn.target in ("value", "values")
     wrapper = (KerasRegressor if is_regression else KerasClassifier)(drawn.builder(), verbose=0)
@@ -264,12 +265,12 @@ def check_recipe(drawn, seed, front_end):
         value, expected = search.best_score_, checksum(model)
     elif front_end == "auto":
         search = AutoKerasSearchCV(drawn.builder(), cv=[(TRAIN, TEST)], refit=False)
-        search.set_params(metric=name, direction=direction, infer_space=False, error_score="raise")
+        search.set_params(metric=asked, direction=direction, infer_space=False, error_score="raise")
         search.fit(*whole[:2], sample_weight=weights, **recipe, **options)
         value, expected = search.best_score_ * (-1 if direction == "min" else 1), logs[name]
     else:
         search = build(skhpo.keras, *drawn.parts)
-        options |= {"metric": name, "direction": direction, "infer_space": False, "verbose": 0}
+        options |= {"metric": asked, "direction": direction, "infer_space": False, "verbose": 0}
         x_train, y_train, options["sample_weight"] = data(TRAIN)
         search.search(x_train, y_train, validation_data=data(TEST), **recipe, **options)
         value, expected = search.best_value_, logs[name]

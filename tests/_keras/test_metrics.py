@@ -115,3 +115,10 @@ def test_a_custom_metric_must_state_its_direction():
         choose_criterion(compiled(metrics=[gap]))
     gap.direction = "minimize"
     assert choose_criterion(compiled(metrics=[gap])).sign == -1
+
+
+def test_a_metric_that_keras_has_numbered_is_found_by_its_plain_name():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, "sigmoid")])
+    model.compile("adam", "mse", metrics=[keras.metrics.Recall(0.2, name="recall_3")])
+    found = choose_criterion(model, metric="recall")
+    assert (found.measure.thresholds, found.is_weighted) == ([0.2], False)

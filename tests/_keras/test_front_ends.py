@@ -6,6 +6,7 @@ SKHPO_DRAWS="100:200:20" draws the models 100 to 199, and 20 ways to train each.
 import functools
 import os
 import random
+import re
 
 import keras
 import numpy as np

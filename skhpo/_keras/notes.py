@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from skhpo._keras.backends.base import Outputs
@@ -63,8 +64,7 @@ def _constant_score(plan: KerasPlan, problem: Problem) -> float:
         regressors = [DummyRegressor(), DummyRegressor(strategy="median")]
         dummies = [d.fit(y, y) for d in ([DummyClassifier()] if has_classes else regressors)]
         return max(float(np.mean([score(dummy, fold) for fold in folds])) for dummy in dummies)
-    labels = np.asarray(y).reshape(len(y), -1)
-    shares = np.unique(labels.astype(str), axis=0, return_counts=True)[1] / len(labels)
+    shares = pd.DataFrame(y.reshape(len(y), -1)).value_counts(normalize=True).to_numpy()
     if scorer.criterion.is_loss and "crossentropy" in str(
         stock_loss_name(plan.wrapper.model_.loss)
     ):

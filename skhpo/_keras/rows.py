@@ -238,6 +238,8 @@ def joined(part: Any) -> Any:
 def take(array: Any, rows: np.ndarray) -> Any:
     if hasattr(array, "iloc"):
         return array.iloc[rows]
+    if type(array) is np.ndarray and array.flags.c_contiguous:
+        return array.take(rows, axis=0)  # twice as fast as indexing, for short rows
     return array[rows] if hasattr(array, "astype") else keras.ops.take(array, rows, axis=0)
 
 

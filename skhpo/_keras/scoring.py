@@ -123,10 +123,12 @@ class KerasScorer(SelfPickling):
         return self.criterion.measure is None or overrides(model, *OWN_METRICS)
 
     def _from_outputs(self, wrapper: KerasWrapper, data: Data) -> float:
-        pieces = []
+        # A classifier knows already where its outputs turn, and logits double the memory.
+        has_labels, pieces = isinstance(wrapper.target_encoder_, Labels), []
+        needs_logits = not (has_labels and self.criterion.measure == "accuracy")
         for rows in chunks(data, self._steps):
             y, weights = rows.targets()
-            pieces.append((len(rows), (y, wrapper._forward(rows), weights)))
+            pieces.append((len(rows), (y, wrapper._forward(rows, needs_logits), weights)))
         try:
             whole = concatenate([piece for _, piece in pieces])
         except ValueError:  # sequences, whose length differs from batch to batch

@@ -33,7 +33,7 @@ from skhpo._keras.training import FitContext
 from skhpo.engine.options import draw_seed
 from skhpo.pickling import SelfPickling
 
-_LEAST_ROWS_TO_SCORE_AT_ONCE = 128
+_LEAST_ROWS_TO_SCORE_AT_ONCE, _TABLE_ROWS_TO_SCORE_AT_ONCE = 128, 2048
 _PREDICT_HOOKS = [name for name in dir(keras.callbacks.Callback) if name.startswith("on_predict_")]
 
 
@@ -361,14 +361,18 @@ class KerasWrapper(SelfPickling, scikeras.wrappers.BaseWrapper):
         )
         size = training.batch_size(next(filter(None, sizes), None), data) or DEFAULT_BATCH_SIZE
         is_set = is_stateful(self.model_) or params.get("validation_batch_size")
-        return fixed_batch_size(self.model_) or (
-            size if is_set else max(size, _LEAST_ROWS_TO_SCORE_AT_ONCE)
+        # A row of a table takes little memory on its way through a model; an image or a text may.
+        is_table = isinstance(data, Rows) and all(
+            len(x.shape) == 2 and getattr(x.dtype, "kind", None) == "f" and x.shape[1] <= 256
+            for x in keras.tree.flatten(data.parts[0])
         )
+        least = _TABLE_ROWS_TO_SCORE_AT_ONCE if is_table else _LEAST_ROWS_TO_SCORE_AT_ONCE
+        return fixed_batch_size(self.model_) or (size if is_set else max(size, least))
 
-    def _forward(self, rows: Rows) -> Outputs:
+    def _forward(self, rows: Rows, needs_logits: bool) -> Outputs:
         with seeded(self._seed()):
             return self._backend(rows).forward(
-                self.model_, rows.without_targets(), self._scoring_size(rows)
+                self.model_, rows.without_targets(), self._scoring_size(rows), needs_logits
             )
 
     def _evaluate(self, data: Data, steps: int | None = None) -> dict[str, Any]:

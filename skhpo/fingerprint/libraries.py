@@ -43,6 +43,8 @@ def _is_installed(file: str) -> bool:
 
 def _is_recorded(top: str, file: str) -> bool:
     """Say whether an installer put a package in some other folder, as ``pip --target`` does."""
+    if not any(any(folder.glob("*.dist-info")) for folder in Path(file).parents[:2]):
+        return False  # listing the distributions takes a third of a second
     found = (d for name in _distributions().get(top, ()) for d in metadata.distributions(name=name))
     homes = (str(d.locate_file(top)) for d in found if d.read_text("RECORD"))
     return any(Path(file).is_relative_to(home) or file == f"{home}.py" for home in homes)

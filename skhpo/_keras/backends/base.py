@@ -53,6 +53,10 @@ class Outputs(NamedTuple):
         """Give one of several outputs."""
         return Outputs(keras.tree.flatten(self.values)[place], [self.attachments[place]])
 
+    def without_logits(self) -> Outputs:
+        kept = [{k: v for k, v in each.items() if k != "logits"} for each in self.attachments]
+        return Outputs(self.values, kept)
+
     def tensors(self) -> Any:
         """Give the values as a loss or a metric would get them within Keras."""
         pairs = zip(keras.tree.flatten(self.values), self.attachments, strict=True)
@@ -69,7 +73,9 @@ class Backend(Protocol):
         self, model: keras.Model, data: Data, batch_size: int | None, steps: int | None
     ) -> dict[str, Any]: ...
 
-    def forward(self, model: keras.Model, rows: Rows, batch_size: int) -> Outputs: ...
+    def forward(
+        self, model: keras.Model, rows: Rows, batch_size: int, needs_logits: bool
+    ) -> Outputs: ...
 
     def predict(self, model: keras.Model, rows: Rows, batch_size: int) -> Any: ...
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from skhpo._keras.backends import keras_internals, plain
 from skhpo._keras.backends.base import FitOptions, Outputs, overrides
-from skhpo._keras.backends.graphs import Structure, Untraceable
+from skhpo._keras.backends.graphs import Kind, Structure, Untraceable
 from skhpo._keras.backends.keras_internals import TrainerState
 from skhpo._keras.backends.runtime import garbage
 from skhpo._keras.backends.steps import Steps
@@ -71,18 +71,18 @@ def evaluate(
         return test.logs()
 
 
-def forward(model: keras.Model, rows: Rows, batch_size: int) -> Outputs:
-    if len(rows) <= _FEW_BATCHES * batch_size:
-        return plain.forward(model, rows, batch_size)
-    steps = Steps(model, "predict", rows, FitOptions(batch_size=batch_size, shuffle=False))
-    with contextlib.suppress(Untraceable, Opaque, tf.errors.OpError), plain.expecting_traces():
-        steps.bind(Structure(model, "predict"))
-        return concatenate(list(steps.calls()))
-    return plain.forward(model, rows, batch_size)
+def forward(model: keras.Model, rows: Rows, batch_size: int, needs_logits: bool) -> Outputs:
+    if len(rows) > _FEW_BATCHES * batch_size:
+        kind: Kind = "forward" if needs_logits else "predict"
+        steps = Steps(model, kind, rows, FitOptions(batch_size=batch_size, shuffle=False))
+        with contextlib.suppress(Untraceable, Opaque, tf.errors.OpError), plain.expecting_traces():
+            steps.bind(Structure(model, kind))
+            return concatenate(list(steps.calls()))
+    return plain.forward(model, rows, batch_size, needs_logits)
 
 
 def predict(model: keras.Model, rows: Rows, batch_size: int) -> Any:
-    return forward(model, rows, batch_size).values
+    return forward(model, rows, batch_size, needs_logits=False).values
 
 
 class Fit:

@@ -28,8 +28,10 @@ from skhpo._keras.backends.tensorflow_internals import TABLES, GraphRunner, defa
 from skhpo._keras.config import KerasConfig
 from skhpo.fingerprint import Reader, digest_tokens, walk
 
-Kind = Literal["train", "test", "predict"]
+Kind = Literal["train", "test", "predict", "forward"]
+"""A "forward" step is a prediction that keeps the logits which a loss would get."""
 
+_INFERENCE = "predict", "forward"
 _MOST_GRAPHS = 18
 _BYTES_PER_GRAPH = 2**21
 _MOST_PINNED_BYTES = 2**28  # a graph keeps alive the variables that it was traced with
@@ -66,7 +68,7 @@ class Structure:
             return [found.key_dtype.name, found.value_dtype.name, default_of(found)]
 
         special: dict[type, Reader] = {tf.Variable: variable, **dict.fromkeys(TABLES, table)}
-        if kind == "predict":
+        if kind in _INFERENCE:
             special |= dict.fromkeys((keras.Optimizer, keras.Metric, keras.Loss), lambda unused: [])
         settings = KerasConfig.capture().numerics(), tf.config.optimizer.get_jit()
         self._found = list(
@@ -172,9 +174,10 @@ def release() -> None:
 
 def _trace(model: keras.Model, kind: Kind, batch: BatchSpec, resources: list[tf.Tensor]) -> Graph:
     def forward(data: Any) -> Outputs:
-        return Outputs.of(model, keras.utils.unpack_x_y_sample_weight(data)[0])
+        outputs = Outputs.of(model, keras.utils.unpack_x_y_sample_weight(data)[0])
+        return outputs if kind == "forward" else outputs.without_logits()
 
-    step = forward if kind == "predict" else getattr(model, f"{kind}_step")
+    step = forward if kind in _INFERENCE else getattr(model, f"{kind}_step")
     if model.jit_compile:
         step = tf.function(step, jit_compile=True, autograph=False)
 
@@ -187,13 +190,13 @@ def _trace(model: keras.Model, kind: Kind, batch: BatchSpec, resources: list[tf.
             slices = [a[i * size : (i + 1) * size] for a, size in zip(arrays, sizes, strict=True)]
             return step(batch.nest(slices))
 
-        if kind == "predict":
+        if kind in _INFERENCE:
             return _predictions(run_batch, n_batches)
         return _logs(model, kind, run_batch, n_batches, first)
 
     specs = [*batch.specs, tf.TensorSpec([len(batch.specs)], tf.int32), tf.TensorSpec((), tf.bool)]
     is_light, runner = _is_light(model), GraphRunner()
-    for executor in (_ONE_THREAD, None) if is_light and kind != "predict" else (None,):
+    for executor in (_ONE_THREAD, None) if is_light and kind not in _INFERENCE else (None,):
         with tf.experimental.function_executor_type(executor):
             function = tf.function(over_batches, autograph=False).get_concrete_function(*specs)
         ops = _ops(function)
@@ -207,7 +210,7 @@ def _trace(model: keras.Model, kind: Kind, batch: BatchSpec, resources: list[tf.
     places = [place_of.get(id(tensor)) for tensor in function.captured_inputs]
     pinned = sum(4 * (v.shape.num_elements() or 0) for v in function.graph.variables)
     # Rewriting a light graph takes longer than a whole fit, and makes it no faster.
-    as_traced = is_light and (executor or kind == "predict")
+    as_traced = is_light and (executor or kind in _INFERENCE)
     return Graph(
         function, places, runner.without_rewriting(executor) if as_traced else None, pinned
     )

@@ -48,10 +48,11 @@ def evaluate(
         return model.evaluate(x, y, batch_size, 0, weights, steps, return_dict=True)
 
 
-def forward(model: keras.Model, rows: Rows, batch_size: int) -> Outputs:
+def forward(model: keras.Model, rows: Rows, batch_size: int, needs_logits: bool = True) -> Outputs:
     """`keras.predict` would drop the masks and logits, and compile anew for each model."""
     batches = (Outputs.of(model, part.inputs()) for part in rows.batches(batch_size))
-    return concatenate([keras.tree.map_structure(keras.ops.convert_to_numpy, b) for b in batches])
+    kept = batches if needs_logits else map(Outputs.without_logits, batches)
+    return concatenate([keras.tree.map_structure(keras.ops.convert_to_numpy, b) for b in kept])
 
 
 def predict(model: keras.Model, rows: Data, batch_size: int | None, **others: Any) -> Any:

@@ -181,7 +181,6 @@ class _ModelSearch(AutoKerasSearchCV):
             )
         self.session.checkpoints.allow(given["keep_checkpoints"])
         evaluator.observers = [*evaluator.observers, self.session.checkpoints]
-        evaluator.metric = evaluator.metric._replace(targets_are_values=True)
         evaluator.keeps_weights = self.session.checkpoints.is_on
         evaluator.watches_scored_rows = self.cv is None
         return evaluator, lattice, options

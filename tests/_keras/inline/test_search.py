@@ -6,7 +6,7 @@ import tensorflow as tf
 from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.model_selection import TimeSeriesSplit
 
-from skhpo import keras, space
+from skhpo import keras, space, stop
 from skhpo._keras.backends import fast as trainer
 from skhpo.keras import layers
 
@@ -132,9 +132,16 @@ def test_a_lagging_trial_is_stopped_early_and_never_wins(iris, mlp):
     options["learning_rate"] = [1e-6, 1e-5, 1e-4, 0.01, 0.02, 0.03, 0.04]
     raced, full = (mlp(units=8).search(*iris, racing=on, **options) for on in (True, False))
     cut = [trial for trial in raced._outcome.trials if trial.status == "raced_out"]
-    assert cut and all(t.folds[0].epochs < 16 and t.value > raced.best_value_ for t in cut)
+    assert cut and all(t.folds[0].epochs < 16 and -t.score > raced.best_value_ for t in cut)
     assert set(full.search_summary()["status"]) == {"complete"}
     assert (raced.best_params_, raced.best_value_) == (full.best_params_, full.best_value_)
+
+
+def test_a_target_is_in_the_scorers_sign_as_in_every_search(iris, mlp, quick):
+    model = mlp().search(
+        *iris, metric="loss", stop=stop.TargetReached(-100), **quick | {"n_trials": 8}
+    )
+    assert model.stop_reason_ == "stop_rule"
 
 
 def test_auto_epochs_stop_early_and_cv_scores_every_fold(iris, mlp):

@@ -133,8 +133,7 @@ class CrossValidation(Evaluator):
 
         def scores(rows: np.ndarray, side: str) -> Scores:
             params = problem.take_params(problem.score_params, rows)
-            score = partial(self._score_by, scorer) if (scorer := quick(side)) else self._score
-            return score(partial(view, rows, side), params)
+            return self._score(quick(side) or problem.scorer, partial(view, rows, side), params)
 
         test_scores, errors = scores(test, "test")
         score_time = time.perf_counter() - started
@@ -197,10 +196,7 @@ class CrossValidation(Evaluator):
         name, task_id = "candidate-split-evaluation", job.number * self.n_folds + fold
         return self.hooks.task(estimator, X, y, rows, task_name=name, task_id=task_id)
 
-    def _score(self, view: Any, params: Params) -> Scores:
-        return self._score_by(self.problem.scorer, view, params)
-
-    def _score_by(self, scorer: Any, view: Any, params: Params) -> Scores:
+    def _score(self, scorer: Any, view: Any, params: Params) -> Scores:
         """Give each metric's score, and the traceback of each that could not be computed."""
         error_score = self.problem.error_score
         try:

@@ -36,7 +36,7 @@ class Expansion(NamedTuple):
 
     def own(self, lattice: Lattice) -> Params:
         """Give the estimator's own settings. A space with no default leaves it none."""
-        own = self.estimator.get_params() if _is_estimator(self.estimator) else {}
+        own = self.estimator.get_params() if is_estimator(self.estimator) else {}
         family = family_of(self.estimator)
         for grid in lattice.grids:
             if not _is_set_by(family.prefix, grid):
@@ -91,14 +91,14 @@ def without_spaces(estimator: Any, space: Any) -> Any:
     entries = (entry for grid in grids if isinstance(grid, Mapping) for entry in grid.items())
     for key, given in entries:
         choices = _choices_with_spaces(given)
-        if choices and not _is_estimator(blank.get_params().get(key, blank)):
+        if choices and not is_estimator(blank.get_params().get(key, blank)):
             blank = clone(blank).set_params(**{key: clone(_take_out(choices[0])[0], safe=False)})
     return blank
 
 
 def _take_out(estimator: Any) -> tuple[Any, Params, Params]:
     """Give `estimator` with plain values for its spaces, the spaces by key, and their defaults."""
-    if not _is_estimator(estimator) or isinstance(estimator, BaseSearchCV):
+    if not is_estimator(estimator) or isinstance(estimator, BaseSearchCV):
         return estimator, {}, {}
     params = estimator.get_params()
     # A search within the estimator has spaces of its own.
@@ -117,7 +117,7 @@ def _take_out(estimator: Any) -> tuple[Any, Params, Params]:
         variable = _as_variable(key, value, is_scalar)
         spaces[key] = _with_prefix(variable, prefix and f"{prefix}__", params)
         first = make_axis(key, unwrap(spaces[key])[0], 0).values[0]
-        if default is _NO_DEFAULT or _is_estimator(first):
+        if default is _NO_DEFAULT or is_estimator(first):
             plain[key] = _take_out(first)[0]
         else:
             plain[key] = defaults[key] = default
@@ -226,5 +226,5 @@ def _is_set_by(key: str, grid: Mapping[str, Any]) -> bool:
     return any(key == name or key.startswith(f"{name}__") for name in grid)
 
 
-def _is_estimator(value: Any) -> bool:
+def is_estimator(value: Any) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)

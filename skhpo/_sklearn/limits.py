@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+from skhpo._sklearn.inline import is_estimator
 from skhpo._sklearn.internals import is_at_limit
 from skhpo.families import Families, family_of
 from skhpo.strategies.axis import is_number
@@ -44,6 +45,6 @@ def ignored_keys(estimator: Any, trials: Sequence[Trial], lattice: Lattice) -> f
 
 
 def _parts(estimator: Any, prefix: str) -> Params:
-    if not hasattr(estimator, "get_params") or isinstance(estimator, type):
+    if not is_estimator(estimator):
         return {}
     return {prefix + key: value for key, value in estimator.get_params().items()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 import zlib
 from collections.abc import Callable
@@ -13,10 +12,11 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skhpo._sklearn.internals import PassthroughScorer, count_rows, take_param_rows
+from skhpo._sklearn.keys import default_arguments
+from skhpo._sklearn.pipelines import last_step
 from skhpo._sklearn.problem import Problem
 from skhpo.fingerprint import readers
 from skhpo.history.subject import Subject, changes_no_score
@@ -33,9 +33,7 @@ readers[MetadataRequest] = lambda request: [repr(request)]
 
 
 def problem_subject(problem: Problem) -> Subject:
-    estimator = last = clone(problem.estimator)
-    while isinstance(last, Pipeline):
-        last = last.steps[-1][1]
+    estimator = clone(problem.estimator)
     settings = estimator.get_params(deep=True)
     # A number stands in for a metric that raised, and looks like any other score afterwards.
     stand_in = problem.error_score
@@ -56,7 +54,7 @@ def problem_subject(problem: Problem) -> Subject:
             "configuration of scikit-learn": config,
         },
         task="classification" if is_classifier(estimator) else task,
-        family=type(last).__name__,
+        family=type(last_step(estimator)[1]).__name__,
         model={"class": type(estimator).__name__} | settings,
         X=problem.X,
         y=problem.y,
@@ -90,11 +88,7 @@ def function_subject(func: Callable[..., Any] | None, sign: int, is_called: bool
     """`is_called` is false where the user evaluates the candidates, by `ask` and `tell`."""
     named = func.func if isinstance(func, functools.partial) else func
     name = "function" if named is None else getattr(named, "__name__", type(named).__name__)
-    try:
-        arguments = inspect.signature(func).parameters.values() if func else ()
-    except ValueError:  # some built-in functions have no signature
-        arguments = ()
-    defaults = {a.name: a.default for a in arguments if type(a.default) in SCALARS}
+    defaults = {k: v for k, v in default_arguments(func).items() if type(v) in SCALARS}
     return Subject(
         parts={"function, or the code that it reaches": func, "direction": sign},
         task="maximisation" if sign > 0 else "minimisation",

@@ -12,6 +12,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from types import FunctionType
@@ -25,6 +26,7 @@ from skhpo._keras.backends import keras_internals
 from skhpo._keras.backends.base import Outputs, overrides
 from skhpo._keras.backends.runtime import garbage, has_accelerator
 from skhpo._keras.backends.tensorflow_internals import TABLES, GraphRunner, default_of
+from skhpo._keras.backends.widths import hidden_widths, left_open, open_shape
 from skhpo._keras.config import KerasConfig
 from skhpo.fingerprint import Reader, digest_tokens, walk
 
@@ -55,19 +57,24 @@ class Untraceable(Exception):
 class Structure:
     """All of a model that tracing can see, and the handles of the state that it cannot."""
 
-    def __init__(self, model: keras.Model, kind: Kind) -> None:
+    def __init__(self, model: keras.Model, kind: Kind, is_exact: bool = False) -> None:
         """Raise `Opaque` if some part cannot be read."""
         resources: list[tf.Tensor] = []
+        self._model, self._kind = model, kind
+        self.widths = hidden_widths(model) if _is_light(model) and not is_exact else frozenset()
+        """The sizes that its graphs leave open."""
 
         def variable(found: tf.Variable) -> list[Any]:
             resources.append(found.handle)
-            return [f"{found.shape} {found.dtype.name} {found.trainable}"]
+            return [f"{open_shape(found.shape, self.widths)} {found.dtype.name} {found.trainable}"]
 
         def table(found: Any) -> list[Any]:
             resources.append(found.resource_handle)
             return [found.key_dtype.name, found.value_dtype.name, default_of(found)]
 
         special: dict[type, Reader] = {tf.Variable: variable, **dict.fromkeys(TABLES, table)}
+        if self.widths:
+            special |= keras_internals.WITHOUT_WIDTHS
         if kind in _INFERENCE:
             special |= dict.fromkeys((keras.Optimizer, keras.Metric, keras.Loss), lambda unused: [])
         settings = KerasConfig.capture().numerics(), tf.config.optimizer.get_jit()
@@ -76,6 +83,14 @@ class Structure:
         )
         self._types = {type(obj) for obj, _ in self._found}
         self.resources = resources
+
+    @cached_property
+    def exact(self) -> Structure:
+        """The same with every size known."""
+        return Structure(self._model, self._kind, is_exact=True) if self.widths else self
+
+    def left_open(self) -> AbstractContextManager[None]:
+        return left_open(self._all(keras.Variable), self.widths)
 
     @cached_property
     def own_code(self) -> frozenset[Hashable]:
@@ -140,10 +155,20 @@ class Bound:
 
 _cache: OrderedDict[Hashable, Graph] = OrderedDict()
 _cache_lock = threading.Lock()
+_needing_widths: set[str] = set()
 
 
 def bind(model: keras.Model, structure: Structure, kind: Kind, batch: BatchSpec) -> Bound:
     """Give the loop of `model`'s train, test or predict step."""
+    if structure.widths and not (structure.own_code or structure.digest in _needing_widths):
+        try:
+            return _bind(model, structure, kind, batch)
+        except Untraceable:  # as with a few optimizers and activations
+            _needing_widths.add(structure.digest)
+    return _bind(model, structure.exact, kind, batch)
+
+
+def _bind(model: keras.Model, structure: Structure, kind: Kind, batch: BatchSpec) -> Bound:
     key = kind, structure.digest, batch.specs, repr(batch.nest([0] * len(batch.specs)))
     with _cache_lock:
         if (graph := _cache.get(key)) is not None:
@@ -151,7 +176,9 @@ def bind(model: keras.Model, structure: Structure, kind: Kind, batch: BatchSpec)
             return Bound(graph, structure.resources)
     garbage.add(_BYTES_PER_GRAPH)
     try:
-        graph = _trace(model, kind, batch, structure.resources)
+        is_light = _is_light(model)
+        with structure.left_open():
+            graph = _trace(model, kind, batch, structure.resources, is_light)
     except Exception as error:
         raise Untraceable from error
     captured = zip(graph.places, graph.function.captured_inputs, strict=True)
@@ -170,9 +197,12 @@ def release() -> None:
     """Free the graphs, and with them the models that they were traced with."""
     with _cache_lock:
         _cache.clear()
+        _needing_widths.clear()
 
 
-def _trace(model: keras.Model, kind: Kind, batch: BatchSpec, resources: list[tf.Tensor]) -> Graph:
+def _trace(
+    model: keras.Model, kind: Kind, batch: BatchSpec, resources: list[tf.Tensor], is_light: bool
+) -> Graph:
     def forward(data: Any) -> Outputs:
         outputs = Outputs.of(model, keras.utils.unpack_x_y_sample_weight(data)[0])
         return outputs if kind == "forward" else outputs.without_logits()
@@ -195,7 +225,7 @@ def _trace(model: keras.Model, kind: Kind, batch: BatchSpec, resources: list[tf.
         return _logs(model, kind, run_batch, n_batches, first)
 
     specs = [*batch.specs, tf.TensorSpec([len(batch.specs)], tf.int32), tf.TensorSpec((), tf.bool)]
-    is_light, runner = _is_light(model), GraphRunner()
+    runner = GraphRunner()
     for executor in (_ONE_THREAD, None) if is_light and kind not in _INFERENCE else (None,):
         with tf.experimental.function_executor_type(executor):
             function = tf.function(over_batches, autograph=False).get_concrete_function(*specs)

@@ -231,6 +231,15 @@ def value_of(variable: keras.Variable) -> Any:
     return variable._value
 
 
+@contextmanager
+def declared_as(variable: keras.Variable, shape: tuple[int | None, ...]) -> Iterator[None]:
+    usual, variable._shape = variable._shape, shape
+    try:
+        yield
+    finally:
+        variable._shape = usual
+
+
 def tracked_containers(obj: Any) -> tuple[Any, list[Any]]:
     """Give the tracker of an object's layers and variables, and the lists and sets in it."""
     if (tracker := vars(obj).get("_tracker")) is None:
@@ -281,7 +290,8 @@ def automatic_number(obj: Any) -> int | None:
 
 @functools.cache
 def _automatic_name(class_name: str) -> re.Pattern[str]:
-    return re.compile(rf"{re.escape(to_snake_case(class_name))}(?:_(\d+))?")
+    # Bidirectional puts a direction before the names of its two copies of a layer.
+    return re.compile(rf"(?:forward_|backward_)?{re.escape(to_snake_case(class_name))}(?:_(\d+))?")
 
 
 @functools.cache
@@ -321,14 +331,23 @@ def _read_optimizer(optimizer: keras.Optimizer) -> list[Any]:
     return [*_read(optimizer, *["_exclude_from_weight_decay"] * optimizer.built), decayed]
 
 
-def _read_variable(variable: keras.Variable) -> list[Any]:
+def _read_variable(variable: keras.Variable, *left_out: str) -> list[Any]:
     is_automatic = re.fullmatch(r"variable(_\d+)?", variable.name) or "_" in variable.name
-    return _attributes(variable, *["_name"] * bool(is_automatic))
+    return _attributes(variable, *left_out, *["_name"] * bool(is_automatic))
 
 
 def _read_initializer(initializer: RandomInitializer) -> list[Any]:
     """Each fit draws anew a seed that the user has not set."""
     return _attributes(initializer, *["seed"] * (initializer._init_seed is None))
+
+
+WITHOUT_WIDTHS: dict[type, fingerprint.Reader] = {
+    keras.layers.Dense: lambda layer: _read(layer, "units", "kernel_shape"),
+    keras.KerasTensor: lambda tensor: _read(tensor, "_shape"),
+    keras.InputSpec: lambda spec: _attributes(spec, "name", "axes"),
+    keras.Variable: lambda variable: _read_variable(variable, "_shape"),
+}
+"""Readers that leave out each place where Keras notes a layer's width, but does not compute."""
 
 
 def _state(obj: Any) -> dict[str, Any]:
@@ -415,6 +434,8 @@ fingerprint.readers.update(
         ),
         keras.InputSpec: lambda spec: _attributes(spec, "name"),
         keras.Metric: _attributes,  # its name is the key of its log
+        # Its name is the last layer's, which Keras numbers anew at each build.
+        CompileLoss.Loss: lambda part: [part.path, part.loss, part.loss_weights],
         keras.Optimizer: _read_optimizer,
         RandomInitializer: _read_initializer,
         keras.Variable: _read_variable,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -79,6 +81,18 @@ def keep_variable(variable: Any) -> Callable[[], None]:
         variable._trainable = trainable
 
     return restore
+
+
+@contextmanager
+def declared_as(variable: Any, shape: tuple[int | None, ...]) -> Iterator[None]:
+    """Have traces see less of a variable's shape. Its value keeps the whole."""
+    usual = variable._shape, variable.handle._handle_data
+    variable._shape, variable.handle._handle_data = tf.TensorShape(shape), copy.deepcopy(usual[1])
+    variable.handle._handle_data.shape_and_type[0].shape.CopyFrom(variable._shape.as_proto())
+    try:
+        yield
+    finally:
+        variable._shape, variable.handle._handle_data = usual
 
 
 def forget_traces() -> None:

@@ -65,6 +65,13 @@ def residual():
     return model
 
 
+def functional():
+    inputs = keras.Input((6,))
+    model = keras.Model(inputs, layers.Dense(1)(layers.Dense(8, "relu")(inputs)))
+    model.compile("adam", "mse", metrics=["mae"])
+    return model
+
+
 def with_callbacks(*makers):
     return lambda: {"validation_split": 0.2, "epochs": 8, "callbacks": [m() for m in makers]}
 
@@ -85,8 +92,13 @@ FEATURES = {
     "metrics": (lambda: net(metrics=["mae", Largest(), keras.metrics.R2Score()]), dict),
     "train_step": (lambda: net(kind=OwnStep), dict),
     "subclass": (residual, dict),
+    "functional": (functional, dict),
     "global seed generator": (lambda: net(Noisy()), dict),
     "lstm": (lambda: net(layers.Reshape((4, 2)), layers.LSTM(3)), dict),
+    "bidirectional": (
+        lambda: net(layers.Reshape((4, 2)), layers.Bidirectional(layers.SimpleRNN(3))),
+        dict,
+    ),
     "convolution": (
         lambda: net(layers.Reshape((4, 2)), layers.Conv1D(2, 2), layers.Flatten()),
         dict,

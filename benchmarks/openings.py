@@ -21,13 +21,14 @@ import pandas as pd
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble, linear_model, neighbors, neural_network, svm, tree
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold, ShuffleSplit
 from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier, XGBRegressor
 
 from benchmarks.tables import CACHE
+from skhpo import ProgressiveGridSearchCV
 from skhpo.families import default_space, family_of
 from skhpo.families.data import TrainingData
 from skhpo.families.openings import MOST_OPENINGS, SMALL_DATA, context, nearest
@@ -39,7 +40,9 @@ OUTPUT = Path(__file__).parents[1] / "skhpo/families/openings.json"
 MOST_TEST_ROWS = 2000
 UNLIKE = 0.35  # the weight of a data set of another task, and again of another size
 COST_POWER = 0.3
-SLOW_RATE = 0.08
+SLOW_RATE, BRISK_RATE = 0.08, 0.12
+GROWN = ("LightGBM", "XGBoost")  # these are quick enough to be judged at every number of trees
+USUAL_TRAVEL, MOST_TRAVEL = 10, 30  # the learning rate times the number of trees
 MOST_REGRET = 0.5
 LEAST_GAP = 0.03  # settings whose regrets differ by less on average only repeat each other
 
@@ -100,8 +103,8 @@ REQUIRES = {
 }
 # How many settings to try, and the most that one may cost as a multiple of the untuned model.
 EFFORT = {
-    "LightGBM": (90, 3),
-    "XGBoost": (66, 2),
+    "LightGBM": (150, 3),
+    "XGBoost": (120, 2),
     "HistGradientBoosting": (30, 2),
     "GradientBoosting": (24, 1.2),
     "CatBoost": (18, 0.2),
@@ -147,6 +150,8 @@ def losses(model, name, opening):
         data = TrainingData(model, X[rows], y[rows])
         node = Node(0, nearest(opening, family_of(model), lattice.grids[0], data))
         model.set_params(**lattice.values(node))
+    if opening and type(family_of(model)).__name__ in GROWN:
+        return losses_at_best_count(model, X, y, splits)
     found = []
     for train, test in splits:
         fitted = clone(model).fit(X[train], y[train])
@@ -159,6 +164,18 @@ def losses(model, name, opening):
         else:
             found.append([np.mean(fitted.predict(X[test]) != y[test])] * 2)
     return np.mean(found, axis=0).tolist()
+
+
+def losses_at_best_count(model, X, y, splits):
+    """A search picks the number of trees for each setting, so an opening is judged at its best."""
+    counts = np.unique((np.geomspace(1, MOST_TRAVEL, 12) / model.learning_rate).astype(int))
+    scoring = ["accuracy", "neg_log_loss"] if is_classifier(model) else ["neg_mean_squared_error"]
+    search = ProgressiveGridSearchCV(
+        model, {"n_estimators": counts.tolist()}, scoring=scoring, cv=splits, refit=False
+    )
+    results = search.fit(X, y).cv_results_
+    first, last = (-results[f"mean_test_{scoring[end]}"] for end in (0, -1))
+    return [first[last.argmin()] + is_classifier(model), last.min()]
 
 
 class Learner:
@@ -229,6 +246,9 @@ class Learner:
             else:
                 value = axis.values[axis.at(self.rng.random())]
             opening[name] = float(f"{value / unit:.2g}") if isinstance(value, float) else value
+        if self.name in GROWN:
+            opening["learning_rate"] = rate = max(opening["learning_rate"], BRISK_RATE)
+            opening["n_estimators"] = round(USUAL_TRAVEL / rate)
         return json.loads(json.dumps(opening))
 
     def cost(self, opening):

@@ -20,14 +20,12 @@ from skhpo._sklearn.inline import Expansion, expand, without_spaces
 from skhpo._sklearn.internals import BaseSearchCV, StrOptions
 from skhpo.engine.initial import Initial, leaving_unset, with_initial
 from skhpo.engine.options import SearchOptions
-from skhpo.engine.outcome import Outcome
 from skhpo.families import default_space
 from skhpo.families.openings import opening_nodes
 from skhpo.history.history import History
 from skhpo.history.subject import pass_on_lineage
 from skhpo.stop import Rule
 from skhpo.strategies.lattice import Lattice
-from skhpo.trial import Trial
 
 _DELEGATED = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform")
 
@@ -205,16 +203,6 @@ class ProgressiveGridSearchCV(SearchCV):
             options = leaving_unset(options, lattice, own, unset, opens_at_own=is_default)
         openings = opening_nodes(problem.estimator, lattice, X, y, is_default_space=is_default)
         return evaluator, lattice, replace(options, is_drop_in=True, openings=openings)
-
-    def _finish(self, evaluator: CrossValidation, winner: Trial, context: Any) -> None:
-        if self._expansion.is_needed:
-            self.best_params_ = self._expansion.completed(winner.params)
-        if hasattr(evaluator, "deliver"):
-            evaluator.deliver(winner)
-        super()._finish(evaluator, winner, context)
-
-    def _notes(self, evaluator: CrossValidation, outcome: Outcome) -> Sequence[str]:
-        return evaluator.notes(outcome.winner) if hasattr(evaluator, "notes") else ()
 
     def _readable(self, X: Any, y: Any) -> tuple[Any, Any]:
         if not self._holds_keras():

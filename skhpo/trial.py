@@ -134,6 +134,10 @@ class Trial:
         """The time spent on fitting and scoring, over all folds."""
         return sum(result.fit_time + result.score_time for result in self.folds.values())
 
+    def seconds_per_fold(self, name: str) -> float:
+        """Give the mean of the folds' ``"fit_time"`` or ``"score_time"``."""
+        return float(np.mean([getattr(result, name) for result in self.folds.values()]))
+
     def score_beside(self, leader: Trial) -> float:
         """Estimate the mean over all folds from the gap to a complete trial on shared folds."""
         if self.status != "raced_out":

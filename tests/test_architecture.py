@@ -20,7 +20,7 @@ TOP_DOWN = [
     {"history", "families"},
     {"strategies"},
     {"fingerprint", "stop"},
-    {"pickling", "domains", "trial"},
+    {"pickling", "nesting", "domains", "trial"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(TOP_DOWN) for part in parts}
 PRIVATE = {

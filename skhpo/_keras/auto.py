@@ -18,7 +18,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skhpo._keras import task as tasks
-from skhpo._keras.conversion import Final, convert, with_model
+from skhpo._keras.conversion import convert
 from skhpo._keras.evaluation import KerasCrossValidation, best_epochs
 from skhpo._keras.metrics import Criterion, choose_criterion
 from skhpo._keras.planning import SETTINGS, KerasPlan
@@ -39,6 +39,7 @@ from skhpo.engine.options import SearchOptions
 from skhpo.engine.outcome import Outcome
 from skhpo.history.history import History
 from skhpo.history.subject import pass_on_lineage
+from skhpo.nesting import Nesting
 from skhpo.stop import Rule
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import Trial
@@ -296,11 +297,11 @@ class AutoKerasSearchCV(SearchCV):
 
     def _is_bare(self) -> bool:
         """Say whether the model, alone or inside other estimators, comes without a wrapper."""
-        model = Final.of(self.estimator).model
+        model = Nesting.of(self.estimator).model
         return is_tuner_model(model) or (callable(model) and not isinstance(model, BaseEstimator))
 
     def _task(self) -> tasks.Task | None:
-        final = Final.of(self.estimator)
+        final = Nesting.of(self.estimator)
         if not self._is_bare():
             return (
                 "classification"
@@ -330,10 +331,10 @@ class AutoKerasSearchCV(SearchCV):
         if self._is_bare():
             kind = KerasClassifier if task == "classification" else KerasRegressor
             with config_context(enable_metadata_routing=True):
-                wrapper = kind(Final.of(self.estimator).model).set_fit_request(sample_weight=True)
-            return with_model(self.estimator, wrapper)
+                wrapper = kind(Nesting.of(self.estimator).model).set_fit_request(sample_weight=True)
+            return Nesting.of(self.estimator).around(wrapper)
         estimator = convert(self.estimator)
-        if not isinstance(last := Final.of(estimator).model, KerasWrapper):
+        if not isinstance(last := Nesting.of(estimator).model, KerasWrapper):
             raise TypeError(
                 f"AutoKerasSearchCV tunes Keras models, but got {last!r}. End a pipeline with "
                 "skhpo.KerasClassifier(model) or skhpo.KerasRegressor(model). For other "
@@ -347,7 +348,7 @@ class AutoKerasSearchCV(SearchCV):
         return without_spaces(self._wrapped(self._task()), self._named_space())
 
     def _with_epochs(self, estimator: Any, grids: list[Params], params: Params) -> Any:
-        wrapper, prefix, fit_prefix, *_ = Final.of(estimator := clone(estimator))
+        wrapper, _, prefix, fit_prefix, _ = Nesting.of(estimator := clone(estimator))
         spellings = {f"{prefix}epochs", f"{prefix}fit__epochs", f"{fit_prefix}epochs"}
         if self.epochs is not None and any(spellings & keys.keys() for keys in (params, *grids)):
             raise ValueError("epochs is also set in the space or in fit. Keep one of the two.")
@@ -398,15 +399,9 @@ class AutoKerasSearchCV(SearchCV):
     def _row_order(self, outcome: Outcome) -> list[Trial]:
         return outcome.trials
 
-    def _finish(self, evaluator: Any, winner: Trial, context: Any) -> None:
+    def _finish(self, evaluator: CrossValidation, winner: Trial, context: Any) -> None:
         self.best_epochs_ = best_epochs(winner)
-        if self._expansion.is_needed:
-            self.best_params_ = self._expansion.completed(winner.params)
-        evaluator.deliver(winner)
         super()._finish(evaluator, winner, context)
-
-    def _notes(self, evaluator: Any, outcome: Outcome) -> Sequence[str]:
-        return evaluator.notes(outcome.winner)
 
     def _refitted(self, method: str) -> Any:
         if not self.refit:
@@ -420,12 +415,12 @@ class AutoKerasSearchCV(SearchCV):
     def __sklearn_clone__(self) -> Self:
         """Share Keras objects by reference: a search trains only copies of them."""
         blank = copy.copy(self)
-        is_bare = self._is_bare()
-        blank.estimator = with_model(self.estimator, None) if is_bare else convert(self.estimator)
+        is_bare, nesting = self._is_bare(), Nesting.of(self.estimator)
+        blank.estimator = nesting.around(None) if is_bare else convert(self.estimator)
         blank.param_distributions = blank.sampler = blank.metric = None
         twin: Self = BaseSearchCV.__sklearn_clone__(blank)
         if is_bare:
-            twin.estimator = with_model(twin.estimator, Final.of(self.estimator).model)
+            twin.estimator = Nesting.of(twin.estimator).around(nesting.model)
         twin.metric = self.metric
         twin.param_distributions = copy.copy(self.param_distributions)
         twin.sampler = self.sampler  # never changed, and some hold a lock that cannot be copied
@@ -445,5 +440,5 @@ class _UnsplittableError(TypeError, ValueError):
 
 def _addressed(params: Params, estimator: Any, plain: set[str]) -> Params:
     """Send plain arguments such as `callbacks` to the last step of a pipeline."""
-    prefix = "" if get_config()["enable_metadata_routing"] else Final.of(estimator).fit_prefix
+    prefix = "" if get_config()["enable_metadata_routing"] else Nesting.of(estimator).fit_prefix
     return {prefix + key if key in plain else key: value for key, value in params.items()}

@@ -5,13 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import scikeras.wrappers
-from sklearn.compose import TransformedTargetRegressor
 
 from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, KerasWrapper
-from skhpo._sklearn.pipelines import last_step, with_last_step
 from skhpo.domains import Categorical
 
 _OURS = {
@@ -19,28 +17,6 @@ _OURS = {
     scikeras.wrappers.KerasRegressor: KerasRegressor,
     scikeras.wrappers.BaseWrapper: KerasWrapper,
 }
-
-
-class Final(NamedTuple):
-    """The innermost model of pipelines and `TransformedTargetRegressor`, and the way to it."""
-
-    model: Any
-    prefix: str = ""
-    """Of its parameters."""
-    fit_prefix: str = ""
-    """Of the arguments of its `fit`."""
-    before: tuple[Any, ...] = ()
-    """The steps that `X` passes through."""
-    rescalers: tuple[TransformedTargetRegressor, ...] = ()
-
-    @classmethod
-    def of(cls, estimator: Any) -> Final:
-        prefix, last, before = last_step(estimator)
-        if not isinstance(last, TransformedTargetRegressor):
-            return cls(last, prefix, prefix, tuple(before))
-        inner = cls.of(getattr(last, "regressor_", last.regressor))
-        prefixes = f"{prefix}regressor__{inner.prefix}", prefix + inner.fit_prefix
-        return cls(inner.model, *prefixes, (*before, *inner.before), (last, *inner.rescalers))
 
 
 def wrappers_in(obj: Any) -> Iterator[Any]:
@@ -75,15 +51,6 @@ def convert(obj: Any) -> Any:
     twin = copy.copy(obj)
     (twin if isinstance(twin, dict) else vars(twin)).update(changed)
     return twin
-
-
-def with_model(estimator: Any, model: Any) -> Any:
-    """Give `estimator` with `model` as its innermost one. `estimator` itself is not changed."""
-    if isinstance(last := last_step(estimator)[1], TransformedTargetRegressor):
-        last = copy.copy(last)
-        last.regressor = with_model(last.regressor, model)
-        model = last
-    return with_last_step(estimator, model)
 
 
 def _parts(obj: Any) -> dict[Any, Any]:

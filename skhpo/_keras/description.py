@@ -11,7 +11,7 @@ from typing import Any
 import keras
 
 from skhpo._keras.backends.keras_internals import compile_arguments, rate_of
-from skhpo._keras.conversion import Final, wrappers_in
+from skhpo._keras.conversion import wrappers_in
 from skhpo._keras.planning import KerasPlan
 from skhpo._keras.problem import KerasProblem, comes_in_batches
 from skhpo._keras.rows import unbundled
@@ -20,6 +20,7 @@ from skhpo.fingerprint import Opaque
 from skhpo.fingerprint.libraries import library_of
 from skhpo.history.subject import Subject
 from skhpo.history.values import label
+from skhpo.nesting import Nesting
 from skhpo.strategies.lattice import Params
 
 
@@ -80,7 +81,7 @@ def _built(plan: KerasPlan, params: Params) -> list[keras.Model]:
     """Build a candidate's models as each of its fits will, with their starting weights."""
     try:
         estimator = plan.configure(params)
-        last, data = Final.of(estimator).model, plan.data(estimator)
+        last, data = Nesting.of(estimator).model, plan.data(estimator)
         built = (
             plan.probe.build(params) if w is last else w.initialize(*data)
             for w in wrappers_in(estimator)

@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 from skhpo._keras import callbacks as hooks
 from skhpo._keras import checkpoints, epochs, training
 from skhpo._keras.backends import runtime, selection
-from skhpo._keras.conversion import Final, wrappers_in
+from skhpo._keras.conversion import wrappers_in
 from skhpo._keras.cost import FitCost
 from skhpo._keras.description import keras_subject
 from skhpo._keras.files import CallbackFiles
@@ -31,11 +31,10 @@ from skhpo._keras.training import FitContext
 from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, KerasWrapper
 from skhpo._sklearn.evaluation import CrossValidation, Hooks, only_predicts
 from skhpo._sklearn.holdout import RowLayout
-from skhpo._sklearn.pipelines import resamples, transform
 from skhpo._sklearn.problem import Problem, Split
 from skhpo.engine.job import Counted, Counts, Job, Report
-from skhpo.families.nesting import nested
 from skhpo.history.subject import Subject
+from skhpo.nesting import Nesting, resamples
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.strategies.pacing import Pace
 from skhpo.trial import Candidate, FoldResult, Trial
@@ -116,14 +115,14 @@ class KerasCrossValidation(CrossValidation):
         score = partial(super().scored, estimator, job, fold, train, test)
         result, shorter = score(fit_time, *args), {}
         if job.counts and result.epochs:
-            for count in epochs.shorter_fits(Final.of(estimator).model):
+            for count in epochs.shorter_fits(Nesting.fitted(estimator).model):
                 shorter[count] = replace(
                     score(fit_time * count / result.epochs, *args), shared=True
                 )
         return replace(result, sub_models=shorter)
 
     def prepare(self, estimator: Any, job: Job, fold: int) -> Split:
-        (train, test), final = self.problem.splits[fold], Final.of(estimator)
+        (train, test), final = self.problem.splits[fold], Nesting.of(estimator)
         common = FitContext(
             is_fold=True, place=partial(self.files.place, trial=job.number, fold=fold)
         )
@@ -143,8 +142,8 @@ class KerasCrossValidation(CrossValidation):
             context.options["wait_for"] = partial(overlapped, self)
         if isinstance(scorer := self.problem.scorer, KerasScorer) and not final.rescalers:
             context.log = scorer.log
-            if self.n_folds == 1:  # a fit that runs in full still sets the bar for later ones
-                context.pruner = (job.pace or Pace({})).on(fold)
+            # A fit that runs in full still sets the bar for later ones.
+            context.pruner = (job.pace or Pace({})).on(fold)
         if self.watches_scored_rows:
             context.watched = partial(self._watched, estimator, test, train)
         elif any(map(resamples, final.before)):
@@ -159,7 +158,7 @@ class KerasCrossValidation(CrossValidation):
         return train, test
 
     def conclude(self, result: FoldResult, fitted: Any, job: Job, fold: int) -> FoldResult:
-        if not isinstance(wrapper := Final.of(fitted).model, KerasWrapper):
+        if not isinstance(wrapper := Nesting.fitted(fitted).model, KerasWrapper):
             return result
         recorder, is_kept = wrapper._recorder, self.keeps_weights and fold == 0
         return replace(
@@ -181,7 +180,7 @@ class KerasCrossValidation(CrossValidation):
             place=partial(self.files.place, trial=winner.number, fold="refit"),
             layout=partial(RowLayout, order="time" if is_in_time_order else "unknown"),
         )
-        last = Final.of(estimator).model
+        last = Nesting.of(estimator).model
         for wrapper in wrappers_in(estimator):
             wrapper._context = (
                 replace(context, classes=self._classes, refit_epochs=n_epochs)
@@ -196,7 +195,7 @@ class KerasCrossValidation(CrossValidation):
         for wrapper in wrappers_in(estimator):
             vars(wrapper).pop("_context", None)
         if isinstance(last, KerasWrapper) and last._epochs() == "auto":
-            Final.of(estimator).model.set_params(epochs=n_epochs)
+            Nesting.fitted(estimator).model.set_params(epochs=n_epochs)
         return estimator
 
     def deliver(self, winner: Trial, needs_weights: bool = False) -> checkpoints.Weights | None:
@@ -204,7 +203,7 @@ class KerasCrossValidation(CrossValidation):
 
         A winner from a history or from another machine is trained once more for that.
         """
-        last = Final.of(self.configure(winner.params)).model
+        last = Nesting.of(self.configure(winner.params)).model
         is_ours = isinstance(last, KerasWrapper)
         needs_files = is_ours and self.files.is_wanted(last._fit_arguments({})["callbacks"])
         result = None
@@ -231,13 +230,11 @@ class KerasCrossValidation(CrossValidation):
 
     def _watched(self, estimator: Any, rows: np.ndarray, train: np.ndarray) -> Any:
         """Give rows as validation data. It is called once the steps before the model are fitted."""
-        final, (X, y) = Final.of(estimator), self.problem.take(estimator, rows, train)
+        X, y = self.problem.take(estimator, rows, train)
         if is_batched(X):
             return X
-        for rescaler in final.rescalers:
-            y = rescaler.transformer_.transform(np.reshape(y, (len(y), -1))).reshape(np.shape(y))
         weights = self.problem.take_params(self.problem.score_params, rows).get("sample_weight")
-        return transform(final.before, X), y, weights
+        return *Nesting.fitted(estimator).rows_for_model(X, y), weights
 
     def _can_overlap(self, wrapper: KerasWrapper, lattice: Lattice) -> bool:
         """Say whether a second fit at a time is of use, and harmless to memory."""
@@ -263,6 +260,5 @@ def best_epochs(winner: Trial) -> int | None:
 
 def _is_direct(estimator: Any) -> bool:
     """Say whether a fit reaches its training through none of the user's code."""
-    return all(
-        type(part) in (Pipeline, KerasClassifier, KerasRegressor) for _, part in nested(estimator)
-    )
+    model, wrappers, *_ = Nesting.of(estimator)
+    return {type(model), *map(type, wrappers)} <= {Pipeline, KerasClassifier, KerasRegressor}

@@ -8,6 +8,9 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Self
 
 from skhpo import domains
+from skhpo.strategies.axis import make_axis
+
+_RESOLUTION = 10
 
 # A wrapper has parameters of these names, which mean something else.
 _TAKEN = {
@@ -160,8 +163,11 @@ def _range(kind: type, low: Any, high: Any, step: Any, sampling: str | None) -> 
         if step is not None and step > high - low:
             return [low]
         return kind(low, high, **{} if step is None else {"step": step})
-    if step is None:
-        return kind(low, high, log=sampling == "log")
+    if step is None and sampling == "log":
+        return kind(low, high, log=True)
+    if step is None:  # a list is searched by place, so this keeps the density
+        grown = make_axis("", kind(low, high, log=True), _RESOLUTION).values
+        return [type(value)(f"{high + low - value:.12g}") for value in grown[::-1]]
     # On a log scale the step is a factor.
     grown = [low * step**n for n in range(math.floor(math.log(high / low, step) + 1e-8) + 1)]
     values = grown if sampling == "log" else [high + low - value for value in grown]

@@ -14,7 +14,7 @@ from sklearn.base import clone, is_classifier
 from skhpo._keras import callbacks as hooks
 from skhpo._keras import leaks, routing, targets, training, unused
 from skhpo._keras.config import KerasConfig
-from skhpo._keras.conversion import Final, convert, holds_wrapper, wrappers_in
+from skhpo._keras.conversion import convert, holds_wrapper, wrappers_in
 from skhpo._keras.inline.blueprint import refuse_hidden_spaces
 from skhpo._keras.inline.fit_spaces import FitSpaces
 from skhpo._keras.probe import Probe
@@ -23,6 +23,7 @@ from skhpo._keras.rows import Rows, first_rows, is_batched, sorted_out
 from skhpo._keras.sources import InlineSource, ModelSource, TunerSource
 from skhpo._keras.wrappers import KerasWrapper
 from skhpo._sklearn.keys import check_keys
+from skhpo.nesting import Nesting
 from skhpo.strategies.lattice import Lattice, Params, as_union
 
 SETTINGS = (
@@ -95,7 +96,7 @@ class KerasPlan:
         self.config = KerasConfig.capture()
         self.estimator, self.params = clone(estimator), dict(params)
         self.grids = [dict(grid) for grid in as_union(space)]
-        final = Final.of(self.estimator)
+        final = Nesting.of(self.estimator)
         self.prefix, self.is_ours = final.prefix, isinstance(final.model, KerasWrapper)
         """`is_ours` says whether the innermost model is the Keras one."""
         self.fixed = self._check_spellings(final)
@@ -151,7 +152,7 @@ class KerasPlan:
             return np.unique(np.concatenate([np.ravel(y) for y in parts]))
         return None
 
-    def _check_spellings(self, final: Final) -> set[str]:
+    def _check_spellings(self, final: Nesting) -> set[str]:
         """Refuse two settings of one parameter, since one of them would be ignored."""
         fixed = {
             key.removeprefix(final.prefix).removeprefix(final.fit_prefix) for key in self.params
@@ -170,7 +171,7 @@ class KerasPlan:
             )
         return fixed
 
-    def _absorb(self, final: Final) -> FitSpaces:
+    def _absorb(self, final: Nesting) -> FitSpaces:
         """Move arguments such as `epochs` onto the wrapper, and add its variables to the grids."""
         wrapper = final.model
 
@@ -221,7 +222,7 @@ class KerasPlan:
 
     def _check_data_sets(self, is_parallel: bool) -> None:
         estimator = self.configure({})
-        wrapper = Final.of(estimator).model
+        wrapper = Nesting.of(estimator).model
         for name, data, steps in (
             ("x", self.X, "steps_per_epoch"),
             ("validation_data", self.validation, "validation_steps"),
@@ -264,7 +265,7 @@ class KerasPlan:
         for key in sorted({key for grid in named.grids for key in grid}):
             if key.removeprefix(self.prefix).startswith(("optimizer__", "loss__")):
                 self.probe.check_applies(key)
-        if Final.of(self.estimator).before or is_batched(X):
+        if Nesting.of(self.estimator).before or is_batched(X):
             return
         training.check_rows(
             wrapper.model_, wrapper._data(*sorted_out(X, y)), "data", only_gaps=False

@@ -12,11 +12,10 @@ from sklearn.base import clone
 
 from skhpo._keras import routing
 from skhpo._keras.adapting import Adaptation
-from skhpo._keras.conversion import Final
 from skhpo._keras.unused import samples
 from skhpo._keras.wrappers import KerasWrapper
 from skhpo._sklearn.keys import UnknownKeyError
-from skhpo._sklearn.pipelines import resamples
+from skhpo.nesting import Nesting, resamples
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.strategies.uniform import Uniform
 from skhpo.trial import Node
@@ -52,7 +51,7 @@ class Probe:
 
     def build(self, params: Params) -> KerasWrapper:
         """Give the wrapper with an untrained `model_`."""
-        final = Final.of(estimator := self.configure(params))
+        final = Nesting.of(estimator := self.configure(params))
         wrapper, (X, y) = final.model, self._data(estimator)
         if not final.before:
             wrapper.initialize(X, y)

@@ -11,7 +11,7 @@ import numpy as np
 from skhpo._keras.backends import runtime
 from skhpo._keras.inline.deferred import Deferred
 from skhpo._keras.inline.fit_spaces import FitSpaces
-from skhpo._keras.rows import Bundle, is_batched, sorted_out, unbundled
+from skhpo._keras.rows import Bundle, is_batched, sorted_out, unbundled, validation_parts
 from skhpo._keras.seeding import seeded
 from skhpo._sklearn.internals import count_rows
 from skhpo._sklearn.problem import Problem, Split
@@ -30,7 +30,7 @@ class KerasProblem(Problem):
     def take(self, estimator: Any, rows: np.ndarray, train: np.ndarray | None = None) -> Any:
         if self._is_given(rows):
             given = resolved(self.fit_spaces, self.validation, estimator)
-            return (given, None) if is_batched(given) else (*given, None)[:2]
+            return (given, None) if is_batched(given) else validation_parts(given)[:2]
         if comes_in_batches(self.X):
             return resolved(self.fit_spaces, self.X, estimator), None
         return super().take(estimator, rows, train)
@@ -38,7 +38,7 @@ class KerasProblem(Problem):
     def take_params(self, params: Params, rows: np.ndarray) -> Params:
         if self._is_given(rows):
             weights = (
-                None if comes_in_batches(self.validation) else (*self.validation, None, None)[2]
+                None if comes_in_batches(self.validation) else validation_parts(self.validation)[2]
             )
             return {} if weights is None else {"sample_weight": weights}
         return params if comes_in_batches(self.X) else super().take_params(params, rows)
@@ -82,17 +82,9 @@ def readable(X: Any, y: Any) -> tuple[Any, Any]:
 
 def given_split(X: Any, validation: Any) -> Split:
     """Number the rows of `X` and then those of the validation data, or raise if it is none."""
-    if not comes_in_batches(validation) and not (
-        isinstance(validation, list | tuple) and 1 <= len(validation) <= 3
-    ):
-        raise ValueError(
-            "validation_data must be (x, y), (x, y, sample_weight) or a data set in batches, got "
-            f"{type(validation).__name__}."
-        )
-    n_rows = count_rows(X)
-    n_given = (
-        1 if comes_in_batches(validation) else count_rows(readable(*(*validation, None)[:2])[0])
-    )
+    n_rows, n_given = count_rows(X), 1
+    if not comes_in_batches(validation):
+        n_given = count_rows(readable(*validation_parts(validation)[:2])[0])
     return np.arange(n_rows), np.arange(n_rows, n_rows + n_given)
 
 

@@ -174,6 +174,17 @@ def sorted_out(X: Any, y: Any) -> tuple[Any, Any]:
     return read(X), read(y)
 
 
+def validation_parts(given: Any) -> tuple[Any, Any, Any]:
+    """Give `x`, `y` and the weights of validation data that does not come in batches."""
+    if not isinstance(given, list | tuple) or not 1 <= len(given) <= 3:
+        raise ValueError(
+            "validation_data must be (x, y), (x, y, sample_weight) or a data set in batches, "
+            f"got {type(given).__name__}."
+        )
+    x, y, weights = [*given, None, None][:3]
+    return x, y, weights
+
+
 def is_batched(x: Any) -> bool:
     is_loader = any(cls.__name__ == "DataLoader" for cls in type(x).__mro__)
     return is_loader or runtime.is_dataset(x) or isinstance(x, keras.utils.PyDataset | Iterator)

@@ -12,13 +12,12 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from skhpo._keras.backends.base import Outputs, overrides
 from skhpo._keras.backends.keras_internals import compile_arguments, weight_penalties
 from skhpo._keras.compiling import as_loss, compiled_loss
-from skhpo._keras.conversion import Final
 from skhpo._keras.metrics import LOSS, OWN_LOSS, OWN_METRICS, Criterion
 from skhpo._keras.rows import Data, chunks, concatenate, first_rows, sorted_out
 from skhpo._keras.targets import Labels, are_logits
 from skhpo._keras.wrappers import KerasWrapper
-from skhpo._sklearn.pipelines import transform
 from skhpo.fingerprint import digest_tokens, walk
+from skhpo.nesting import Nesting, transform
 from skhpo.pickling import SelfPickling
 from skhpo.trial import Metric
 
@@ -49,7 +48,7 @@ class KerasScorer(SelfPickling):
             raise ValueError(_VARYING_LOSS)
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        final = Final.of(estimator)
+        final = Nesting.fitted(estimator)
         wrapper, model = final.model, final.model.model_
         if self.criterion.is_loss and self._digest(model) not in self._losses:
             raise ValueError(_VARYING_LOSS)

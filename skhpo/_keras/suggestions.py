@@ -11,12 +11,12 @@ from sklearn.base import is_classifier
 from skhpo._keras import inference, routing
 from skhpo._keras.backends.base import DEFAULT_BATCH_SIZE, overrides
 from skhpo._keras.compiling import inner_optimizer, learning_rate
-from skhpo._keras.conversion import Final
 from skhpo._keras.planning import KerasPlan
 from skhpo._keras.problem import comes_in_batches
 from skhpo._keras.sources import InlineSource, TunerSource
 from skhpo._sklearn.internals import describe_scorer
 from skhpo._sklearn.problem import Problem
+from skhpo.nesting import Nesting
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import Candidate, Node
 
@@ -124,7 +124,7 @@ class Suggestions:
             return base.get(key, _UNSET)
         if not key.startswith(self._prefix):
             return self._plan.estimator.get_params().get(key, _UNSET)
-        name, wrapper = self._name(key), Final.of(self._plan.estimator).model
+        name, wrapper = self._name(key), Nesting.of(self._plan.estimator).model
         given, model = wrapper.get_params(deep=False), self._wrapper.model_
         # A routed spelling wins over a plain one.
         params = given | {routing.plain_name(k): v for k, v in given.items() if "__" in k}

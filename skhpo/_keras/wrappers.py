@@ -26,7 +26,16 @@ from skhpo._keras.backends import plain, selection
 from skhpo._keras.backends.base import DEFAULT_BATCH_SIZE, Backend, Outputs, overrides
 from skhpo._keras.building import fixed_batch_size, is_stateful, output_shapes
 from skhpo._keras.inputs import Inputs
-from skhpo._keras.rows import Data, Rows, batch_shape, first_rows, is_batched, sorted_out, unbundled
+from skhpo._keras.rows import (
+    Data,
+    Rows,
+    batch_shape,
+    first_rows,
+    is_batched,
+    sorted_out,
+    unbundled,
+    validation_parts,
+)
 from skhpo._keras.seeding import seeded
 from skhpo._keras.targets import Labels, Several, Values
 from skhpo._keras.training import FitContext
@@ -342,12 +351,7 @@ class KerasWrapper(SelfPickling, scikeras.wrappers.BaseWrapper):
     def _validation(self, given: Any) -> Data:
         if is_batched(given):
             return given
-        if not isinstance(given, list | tuple) or not 1 <= len(given) <= 3:
-            raise ValueError(
-                "validation_data must be (x, y), (x, y, sample_weight) or a data set in batches, "
-                f"got {type(given).__name__}."
-            )
-        X, y, weights = (*given, None, None)[:3]
+        X, y, weights = validation_parts(given)
         return self._data(*sorted_out(X, y), weights)
 
     def _backend(self, data: Data) -> Backend:

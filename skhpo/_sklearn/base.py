@@ -7,7 +7,7 @@ import math
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -23,6 +23,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from skhpo._sklearn.ensemble import choose_members, one_column, voting
 from skhpo._sklearn.evaluation import CrossValidation, Hooks
 from skhpo._sklearn.habits import refuse_habits
+from skhpo._sklearn.inline import Expansion
 from skhpo._sklearn.internals import (
     BaseSearchCV,
     Interval,
@@ -74,6 +75,7 @@ LOOP_CONSTRAINTS: dict[str, list[Any]] = {
 class SearchCV(SelfPickling, BaseSearchCV):
     """Runs the loop for a front end, which says what to evaluate and in which order."""
 
+    _expansion: Expansion
     _parameter_constraints: dict[str, Any] = {
         **BaseSearchCV._parameter_constraints,
         **LOOP_CONSTRAINTS,
@@ -206,10 +208,6 @@ class SearchCV(SelfPickling, BaseSearchCV):
         self, X: Any, y: Any, params: dict[str, Any], options: SearchOptions
     ) -> tuple[CrossValidation, Lattice, SearchOptions]:
         """Check the arguments, and give those of `run`."""
-
-    def _notes(self, evaluator: CrossValidation, outcome: Outcome) -> Sequence[str]:
-        """Give what else the summary should say of ``outcome.winner``."""
-        return ()
 
     @on_driver()
     def _prepare(
@@ -360,10 +358,13 @@ class SearchCV(SelfPickling, BaseSearchCV):
             is_refitted=bool(self.refit),
             not_to_widen=not_to_widen(problem.estimator, at_ends, problem.X),
             ignored=ignored_keys(problem.estimator, outcome.trials, outcome.lattice),
-            notes=(*outcome.notes, *self._notes(evaluator, outcome)),
+            notes=(*outcome.notes, *evaluator.notes(outcome.winner)),
         )
 
     def _finish(self, evaluator: CrossValidation, winner: Trial, context: Any) -> None:
+        if self._expansion.is_needed:
+            self.best_params_ = self._expansion.completed(winner.params)
+        evaluator.deliver(winner)
         if (n_rounds := evaluator.best_iteration(winner)) is not None:
             self.best_iteration_ = n_rounds
         if not self.refit:

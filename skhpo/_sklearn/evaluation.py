@@ -21,7 +21,6 @@ from skhpo._sklearn.internals import (
     PassthroughScorer,
     scorers_by_name,
 )
-from skhpo._sklearn.keys import check_keys
 from skhpo._sklearn.prefixes import PrefixCache, Shortcut
 from skhpo._sklearn.problem import Problem, Split
 from skhpo._sklearn.quick_scores import QuickScores
@@ -67,7 +66,6 @@ class CrossValidation(Evaluator):
         self.problem = problem
         self.n_folds, self.metric = len(problem.splits), problem.metric
         self.has_several_metrics = scorers_by_name(problem.scorer) is not None
-        check_keys(problem.estimator, lattice, self.configure)
         self.quick_scores = QuickScores(problem.scorer)
         self._prefixes = PrefixCache({name for grid in lattice.grids for name in grid})
 
@@ -179,6 +177,14 @@ class CrossValidation(Evaluator):
         with hooks.task(estimator, X, y, None, task_name=name) if hooks else nullcontext():
             fit(estimator, X, y, params)
         return estimator
+
+    def deliver(self, winner: Trial) -> object:
+        """Put what the winner's fits wrote where the user asked for it."""
+        return None
+
+    def notes(self, winner: Trial) -> list[str]:
+        """Give what else the summary should say of the winner."""
+        return []
 
     def best_iteration(self, trial: Trial) -> int | None:
         """Give the number of rounds that a booster's early stopping picked for a refit."""

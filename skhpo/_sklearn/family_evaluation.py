@@ -17,7 +17,7 @@ from sklearn.base import is_classifier
 
 from skhpo._sklearn.evaluation import CrossValidation, Hooks, only_predicts
 from skhpo._sklearn.holdout import WATCHED_SHARE, RowLayout
-from skhpo._sklearn.preprocessing import model_in
+from skhpo._sklearn.keys import check_keys
 from skhpo._sklearn.problem import Problem, Split
 from skhpo._sklearn.split_fit import SplitFit
 from skhpo.engine.job import Counted, Job, Report
@@ -25,6 +25,7 @@ from skhpo.families import Families, Family
 from skhpo.families.boosters import Booster, HeldOut
 from skhpo.families.growth import Growth, NoSubModelsError, Store
 from skhpo.families.internals import has_valid_params
+from skhpo.nesting import Nesting
 from skhpo.strategies.collapsed import is_count
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import FoldResult, Node, Trial
@@ -32,6 +33,7 @@ from skhpo.trial import FoldResult, Node, Trial
 _MOST_BYTES_SHARED = 256e6
 _MILLISECONDS_TO_SCORE = 4
 _LEAST_ROWS_TO_SCREEN, _SAMPLE_RATIO, _LEAST_ROWS_TO_SCORE = 40_000, 8, 10_000
+_BRISK_ROUNDS = 2 / 0.12  # the earliest stop at that learning rate
 _USUAL_TRAVEL = 10  # the learning rate times the number of trees at which a fit is stopped
 
 
@@ -40,6 +42,7 @@ class FamilyCrossValidation(CrossValidation):
 
     def __init__(self, problem: Problem, lattice: Lattice) -> None:
         super().__init__(problem, lattice)
+        check_keys(problem.estimator, lattice, self.configure)
         self._families = Families(problem.estimator)
         self._store = Store(_MOST_BYTES_SHARED)
         self._n_rows = min(len(train) for train, _ in problem.splits)
@@ -88,6 +91,12 @@ class FamilyCrossValidation(CrossValidation):
             params = params | {key: min(params[key], likely)}
         return _MILLISECONDS_TO_SCORE + family.cost(params, self._n_rows)
 
+    def surcharge(self, params: Params) -> float:
+        # A slow learner ends little better than a brisk one, and favours the same other settings.
+        family = self._families.of(params)
+        rounds = family.earliest_stop(params) if family.overfits else math.inf
+        return max(rounds / _BRISK_ROUNDS, 1) ** 3 if rounds < math.inf else 1
+
     def evaluate(self, job: Job, fold: int) -> FoldResult:
         params = job.candidate.params
         family, is_timed = self._families.of(params), job.deadline < math.inf
@@ -133,7 +142,7 @@ class FamilyCrossValidation(CrossValidation):
         family, n_rounds = self._families.of(winner.params), self.best_iteration(winner)
         if not isinstance(family, Booster) or n_rounds is None:
             return super().refit(winner, hooks)
-        model = model_in(estimator := self.configure(winner.params))
+        model = Nesting.of(estimator := self.configure(winner.params)).model
         inferred = next(result.curves for result in winner.folds.values() if result.epochs)
         model.set_params(**{name: value for name, (value,) in inferred.items()})
         keys = {

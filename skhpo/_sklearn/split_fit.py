@@ -13,15 +13,9 @@ import sklearn
 
 from skhpo._sklearn.evaluation import CrossValidation, fit, only_predicts
 from skhpo._sklearn.prefixes import Rows, Shortcut, global_draws
-from skhpo._sklearn.preprocessing import (
-    Placeholder,
-    model_in,
-    rows_for_model,
-    transforms_target,
-    with_model,
-)
 from skhpo._sklearn.snapshots import state_of
 from skhpo.engine.job import Job
+from skhpo.nesting import Nesting, Placeholder
 from skhpo.trial import FoldResult
 
 
@@ -46,9 +40,10 @@ class SplitFit(ExitStack):
         self._estimator = evaluator.configure(job.candidate.params)
         self._train, self._test = evaluator.prepare(self._estimator, job, fold)
         self._rows = self._train if rows is None else rows
-        self.model = model_in(self._estimator)
+        nesting = Nesting.of(self._estimator)
+        self.model = nesting.model
         self._is_bare = self.model is self._estimator
-        self._wrappers = with_model(self._estimator, Placeholder(self.model))
+        self._wrappers = nesting.around(Placeholder(self.model))
         self._shortcut: Shortcut | None = None
         self._scored: dict[str, Rows] = {}
         self._keys: dict[int, Hashable] = {}
@@ -57,7 +52,7 @@ class SplitFit(ExitStack):
         problem = evaluator.problem
         is_routed = problem.score_params and sklearn.get_config()["enable_metadata_routing"]
         self._may_skip_steps = only_predicts(problem.scorer) and (
-            self._is_bare or not (is_routed or transforms_target(self._estimator))
+            self._is_bare or not (is_routed or nesting.rescalers)
         )
         # With several metrics a pipeline transforms the rows more than once.
         self._skips_steps = self._may_skip_steps and (
@@ -80,7 +75,8 @@ class SplitFit(ExitStack):
                 evaluator.task(self._estimator, X, y, self._job, self._fold, self._rows)
             )
             fit(self._wrappers, X, y, params)
-        self.arguments = model_in(self._wrappers).arguments_
+        self._fitted = Nesting.fitted(self._wrappers)
+        self.arguments = self._fitted.model.arguments_
         self.has_drawn = global_draws() != draws
         return self
 
@@ -113,7 +109,7 @@ class SplitFit(ExitStack):
 
     def rows_for_model(self, rows: np.ndarray) -> Rows:
         self._was_exposed = True
-        return rows_for_model(self._wrappers, *self._take(rows))
+        return self._fitted.rows_for_model(*self._take(rows))
 
     @cached_property
     def rows_key(self) -> Hashable:
@@ -137,13 +133,13 @@ class SplitFit(ExitStack):
 
     def _view(self, model: Any, rows: np.ndarray, side: str) -> tuple[Any, Any, Any]:
         if not self._skips_steps:
-            return with_model(self._wrappers, model), *self._take(rows)
+            return self._fitted.around(model), *self._take(rows)
         if side not in self._scored:
             if self._shortcut is None:
-                self._scored[side] = rows_for_model(self._wrappers, *self._take(rows))
+                self._scored[side] = self._fitted.rows_for_model(*self._take(rows))
             else:
                 partly = self._shortcut.transformed(side, partial(self._take, rows))
-                self._scored[side] = rows_for_model(self._shortcut.rest, *partly)
+                self._scored[side] = Nesting.fitted(self._shortcut.rest).rows_for_model(*partly)
         return model, *self._scored[side]
 
     def _quick_scorer(self, may_round: bool, side: str) -> Any:
@@ -159,10 +155,6 @@ class SplitFit(ExitStack):
     def _digest_of_steps(self) -> bytes | None:
         draws = global_draws() if self._evaluator.is_drop_in else None
         try:
-            return (
-                None
-                if self._is_bare
-                else state_of((with_model(self._wrappers, None), draws)).digest()
-            )
+            return None if self._is_bare else state_of((self._fitted.around(None), draws)).digest()
         except Exception:  # what cannot be pickled cannot be looked into
             return None

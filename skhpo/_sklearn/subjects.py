@@ -16,11 +16,11 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skhpo._sklearn.internals import PassthroughScorer, count_rows, take_param_rows
 from skhpo._sklearn.keys import default_arguments
-from skhpo._sklearn.pipelines import last_step
 from skhpo._sklearn.problem import Problem
 from skhpo.fingerprint import readers
 from skhpo.history.subject import Subject, changes_no_score
 from skhpo.history.values import SCALARS
+from skhpo.nesting import Nesting
 
 _COSMETIC_SETTINGS = ("display", "print_changed_only")
 _OUTPUT_METHODS = ("decision_function", "predict_proba", "predict")
@@ -41,6 +41,7 @@ def problem_subject(problem: Problem) -> Subject:
     config = {k: v for k, v in sklearn.get_config().items() if k not in _COSMETIC_SETTINGS}
     n_scored = min(len(test) for _, test in problem.splits)
     task = "regression" if is_regressor(estimator) else "other"
+    nesting = Nesting.of(estimator)
     return Subject(
         parts={
             "data": (problem.X, problem.y),
@@ -54,7 +55,7 @@ def problem_subject(problem: Problem) -> Subject:
             "configuration of scikit-learn": config,
         },
         task="classification" if is_classifier(estimator) else task,
-        family=type(last_step(estimator)[1]).__name__,
+        family=type((*nesting.rescalers, nesting.model)[0]).__name__,
         model={"class": type(estimator).__name__} | settings,
         X=problem.X,
         y=problem.y,

@@ -81,6 +81,10 @@ class Evaluator(ABC):
         """Model the milliseconds of a fit, with the count at which it is likely to be stopped."""
         return None
 
+    def surcharge(self, params: Params) -> float:
+        """Give a factor on the cost of a fit that picks its count, if a quicker one would do."""
+        return 1
+
     def subject(self, lattice: Lattice) -> Subject:
         """Describe the problem to a history."""
         raise NotImplementedError
@@ -178,7 +182,9 @@ class Job:
         return sorted(sorted(means, key=lambda count: -means[count])[:n_kept])
 
     def _fit(self, evaluator: Evaluator, fold: int, done: Folds) -> FoldResult:
-        if done or self.pace is None or not evaluator.n_sample_rows:
+        if done:  # from here on, the folds judge it
+            return replace(self, pace=None)._fit_rows(evaluator, fold, done)
+        if self.pace is None or not evaluator.n_sample_rows:
             return self._fit_rows(evaluator, fold, done)
         counts = self.counts and replace(self.counts, rivals=None)
         sample = replace(self, on_sample=True, counts=counts)._fit_rows(evaluator, 0, {})

@@ -148,9 +148,6 @@ class Outcome:
 
         order, trials = self._order, [trial for _, trial in self.ranked()]
 
-        def per_fold(read: str) -> list[float]:
-            return [float(np.mean([getattr(r, read) for r in t.folds.values()])) for t in trials]
-
         def shown(scores: Scores, sign: int) -> np.ndarray:
             return np.where(scores.failed, np.nan, sign * scores.mean + 0.0)[order]
 
@@ -163,8 +160,8 @@ class Outcome:
         for key, metric in list(self.metrics.items())[1:]:
             label = f"test_{key}" if metric.name in head else metric.name
             head[label] = shown(self.scores(key), metric.sign)
-        tail["fit_time"] = per_fold("fit_time")
-        if any(score_times := per_fold("score_time")):
+        tail["fit_time"] = [trial.seconds_per_fold("fit_time") for trial in trials]
+        if any(score_times := [trial.seconds_per_fold("score_time") for trial in trials]):
             tail["score_time"] = score_times
         if self.is_refitted:
             winner = self.winner

@@ -11,6 +11,7 @@ from skhpo.engine.options import SearchOptions
 from skhpo.engine.pool import on_driver
 from skhpo.strategies.base import Strategy
 from skhpo.strategies.collapsed import Collapse, Collapsed
+from skhpo.strategies.costs import Cost
 from skhpo.strategies.first import First
 from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice, Params
@@ -107,12 +108,17 @@ def _collapse(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) ->
 
 def _cost(
     evaluator: Evaluator, lattice: Lattice, picks_count: bool
-) -> Callable[[Params], float] | None:
+) -> Callable[[Params], Cost] | None:
     """Give the model of a fit's cost, if the evaluator has one for each grid."""
     corners = (Node(number, (0,) * len(grid)) for number, grid in enumerate(lattice.grids))
     if any(evaluator.cost(lattice.params(node)) is None for node in corners):
         return None
-    return lambda params: evaluator.cost(params, picks_count) or 1.0
+
+    def cost(params: Params) -> Cost:
+        surcharge = evaluator.surcharge(params) if picks_count else 1
+        return Cost(evaluator.cost(params, picks_count) or 1.0, surcharge)
+
+    return cost
 
 
 def _countdown(timeout: float | None) -> Callable[[], float] | None:

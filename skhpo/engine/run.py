@@ -86,7 +86,7 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
         racing = False
     evaluator.is_drop_in = visits_all
     proposals = plan_proposals(evaluator, lattice, options, visits_all, bool(racing))
-    paces = set_pace if evaluator.reports_progress and evaluator.n_folds == 1 else None
+    paces = set_pace if evaluator.reports_progress else None
     if evaluator.n_sample_rows and not visits_all:
         paces = set_screen
     state = SearchState(

@@ -2,6 +2,5 @@
 
 from skhpo.families.base import Family
 from skhpo.families.lookup import Families, default_space, family_of
-from skhpo.families.nesting import final_estimator
 
-__all__ = ["Families", "Family", "default_space", "family_of", "final_estimator"]
+__all__ = ["Families", "Family", "default_space", "family_of"]

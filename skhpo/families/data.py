@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import warnings
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.utils import check_array, resample
 
-from skhpo.families.nesting import final_estimator
+from skhpo.nesting import Nesting, Placeholder
 
 TYPICAL_ROWS = 2000
 _SAMPLE_ROWS = 1000
@@ -66,18 +66,15 @@ class TrainingData:
         X, y = self._X, self._y
         if self.n_rows > _SAMPLE_ROWS:
             X, y = resample(X, y, n_samples=_SAMPLE_ROWS, replace=False, random_state=0)
-        if prefix := final_estimator(self._estimator)[0]:
-            probe = clone(self._estimator).set_params(**{prefix.removesuffix("__"): _Probe()})
-            try:
-                # A step may edit its input in place.
-                probe.fit(*copy.deepcopy((X, y)))
-            except _InputSeen as seen:
-                X, y = seen.args
+        nesting = Nesting.of(clone(self._estimator))
+        probe = nesting.around(Placeholder(nesting.model))
+        probe.fit(*copy.deepcopy((X, y)))  # a step may edit its input in place
+        X, y, _ = Nesting.fitted(probe).model.arguments_
         return X, y
 
     def _measure(self, X: Any, y: Any) -> Scale:
         scale = Scale()
-        if is_regressor(final_estimator(self._estimator)[1]):
+        if is_regressor(Nesting.of(self._estimator).model):
             target = np.nanvar(np.asarray(y, dtype=float), axis=0).mean()
             scale = scale._replace(target=float(target) if 0 < target < np.inf else 1.0)
         try:
@@ -93,16 +90,3 @@ class TrainingData:
             return scale
         found = variances.sum(), variances.mean(), np.quantile(variances, 0.1), variances.max()
         return Scale(*map(float, found), target=scale.target)  # type: ignore[misc]
-
-
-class _InputSeen(Exception):
-    """Carries a model's input out of the wrappers, which may fit a clone of it."""
-
-
-class _Probe(BaseEstimator):
-    def fit(self, X: Any, y: Any) -> NoReturn:
-        raise _InputSeen(X, y)
-
-    def predict(self, X: Any) -> NoReturn:
-        """Wrappers check that a model has this method."""
-        raise NotImplementedError

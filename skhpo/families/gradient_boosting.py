@@ -19,7 +19,7 @@ from skhpo.families.base import (
     log_range,
 )
 from skhpo.families.data import TrainingData
-from skhpo.families.growth import Growth, altered
+from skhpo.families.growth import EnoughError, Growth, altered
 from skhpo.families.internals import HistogramRounds
 from skhpo.families.trees import TREE_BOUNDS, exact_tree_cost, n_leaves
 
@@ -89,7 +89,7 @@ class HistGradientBoosting(Family):
         def visit() -> None:
             count = left.popleft()
             if not growth.visit(count, rounds.so_far(count)):
-                raise _EnoughError
+                raise EnoughError
 
         def before_round(n_done: int) -> None:
             if growth.check_time:
@@ -98,7 +98,7 @@ class HistGradientBoosting(Family):
                 visit()
 
         rounds = HistogramRounds(growth.model.set_params(max_iter=left[-1]), growth, before_round)
-        with suppress(_EnoughError):
+        with suppress(EnoughError):
             growth.model.fit(growth.X, growth.y, **growth.fit_params)
             while left:
                 visit()
@@ -132,10 +132,6 @@ class HistGradientBoosting(Family):
     def _cost(self, settings: Settings, n_rows: int) -> float:
         limits = settings["min_samples_leaf"], settings["max_depth"], settings["max_leaf_nodes"]
         return settings["max_iter"] * 2.5 * binned_tree_cost(n_rows, n_leaves(n_rows, *limits))
-
-
-class _EnoughError(Exception):
-    """Ends a fit whose remaining sub-models are not wanted."""
 
 
 def _first(model: Any, n_stages: int, n_estimators: int) -> Any:

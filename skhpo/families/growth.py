@@ -54,6 +54,10 @@ class NoSubModelsError(Exception):
     """The rows, once seen, rule sub-models out. Each count then gets a fit of its own."""
 
 
+class EnoughError(Exception):
+    """Ends a fit from within, once no further sub-model is wanted."""
+
+
 @dataclass
 class Growth:
     """What a family needs to fit one model on one fold, and to have its sub-models scored."""

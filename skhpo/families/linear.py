@@ -13,7 +13,7 @@ from skhpo.families.data import TrainingData
 
 class Logistic(Family):
     types = ("sklearn.LogisticRegression",)
-    bounds = {"l1_ratio": FRACTION, "C": FROM_ZERO}
+    bounds = {"l1_ratio": FRACTION, "C": FROM_ZERO, "alpha": FROM_ZERO}
 
     def units(self, data: TrainingData) -> dict[str, float]:
         return {"C": 1 / data.scale.mean}
@@ -25,14 +25,17 @@ class Logistic(Family):
         penalty = self.own.get("penalty", "deprecated")
         if penalty is None:
             return {"C": [self.own["C"]]}  # nothing is left to tune
-        space: dict[str, Values] = {"C": log_range(1e-3 / data.scale.large, 300 / data.scale.small)}
+        low, high = 1e-3 / data.scale.large, 300 / data.scale.small
+        space: dict[str, Values] = {"C": log_range(low, high)}
+        if self.own["C"] == "deprecated":  # scikit-learn 1.10 has its inverse
+            space = {"alpha": log_range(1 / high, 1 / low)}
         is_mixed = penalty == "deprecated" and 0 < (self.own["l1_ratio"] or 0) < 1
         if is_mixed or penalty == "elasticnet":
             space["l1_ratio"] = Real(0, 1)
         return space
 
     def _inactive(self, settings: Settings) -> set[str]:
-        names = set() if settings["solver"] == "liblinear" else {"intercept_scaling"}
+        names = set() if settings["solver"] in ("liblinear", "auto") else {"intercept_scaling"}
         return names | ({"C"} if settings.get("penalty", "deprecated") is None else set())
 
     def _cost(self, settings: Settings, n_rows: int) -> float:

@@ -16,10 +16,10 @@ from skhpo.families.lightgbm import LightGBM
 from skhpo.families.linear import ElasticNet, Logistic, Ridge
 from skhpo.families.mlp import MLP
 from skhpo.families.neighbors import Neighbors
-from skhpo.families.nesting import final_estimator, nested
 from skhpo.families.svm import KernelSVM, LinearSVM
 from skhpo.families.trees import DecisionTree
 from skhpo.families.xgboost import XGBoost, XGBoostForest
+from skhpo.nesting import Nesting
 
 FAMILIES = (
     LightGBM,
@@ -50,10 +50,10 @@ def family_of(estimator: BaseEstimator, params: Settings | None = None) -> Famil
 
     A subclass has its parent's family, but is not `exact`. Anything else gets a plain `Family`.
     """
-    *wrappers, (prefix, model) = nested(estimator, params)
+    model, wrappers, prefix, *_ = Nesting.of(estimator, params)
     names = [_type_name(cls) for cls in type(model).__mro__]
     family = next((_BY_TYPE[name] for name in names if name in _BY_TYPE), Family)
-    are_plain = all(_type_name(type(wrapper)) in _WRAPPERS for _, wrapper in wrappers)
+    are_plain = all(_type_name(type(wrapper)) in _WRAPPERS for wrapper in wrappers)
     return family(model, prefix, exact=are_plain and names[0] in _BY_TYPE)
 
 
@@ -65,7 +65,7 @@ class Families:
         self._found: dict[tuple[str, int], Family] = {}
 
     def of(self, params: Settings) -> Family:
-        prefix, model = final_estimator(self._estimator, params)
+        model, _, prefix, *_ = Nesting.of(self._estimator, params)
         found = self._found.get((prefix, id(model)))
         # An id means nothing after pickling.
         if found is None or found.model is not model:
@@ -90,9 +90,9 @@ def default_space(
 
     Examples
     --------
-    >>> from sklearn.linear_model import LogisticRegression
-    >>> default_space(LogisticRegression())
-    {'C': Real(0.001, 300.0, log=True)}
+    >>> from sklearn.svm import LinearSVC
+    >>> default_space(LinearSVC())
+    {'C': Real(0.0001, 30.0, log=True)}
     """
     family = family_of(estimator)
     if space := family.default_space(TrainingData(estimator, X, y, n_train)):

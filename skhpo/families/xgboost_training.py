@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 import xgboost
 from sklearn.base import clone
 
-from skhpo.families.growth import Growth
+from skhpo.families.growth import EnoughError, Growth
 from skhpo.families.internals import replace_xgboost_matrix, trust_xgboost_columns, with_booster
 
 # These change the trees, but not the bins.
@@ -21,13 +22,14 @@ _AFTER_BINNING = {
 
 
 class AfterRound(xgboost.callback.TrainingCallback):
-    """Calls a function that says whether to stop."""
+    """Calls a function, which may raise to end the fit."""
 
-    def __init__(self, should_stop: Callable[[xgboost.Booster], bool | None]) -> None:
-        self._should_stop = should_stop
+    def __init__(self, function: Callable[[xgboost.Booster], None]) -> None:
+        self._function = function
 
     def after_iteration(self, model: Any, epoch: int, evals_log: object) -> bool:
-        return bool(self._should_stop(model))
+        self._function(model)
+        return False
 
 
 def grow(growth: Growth) -> None:
@@ -43,7 +45,7 @@ def grow(growth: Growth) -> None:
         matrix = make() if matrix is None or not is_shared else matrix
         return matrix
 
-    def fit(model: Any, n_rounds: int, after_round: Callable[[Any], bool | None]) -> None:
+    def fit(model: Any, n_rounds: int, after_round: Callable[[Any], None]) -> None:
         model.n_estimators, model.callbacks = n_rounds, [AfterRound(after_round)]
         replace_xgboost_matrix(model, take_matrix)
         model.fit(growth.X, growth.y, **growth.fit_params)
@@ -63,12 +65,15 @@ def grow(growth: Growth) -> None:
     if growth.only_predicts:
         rounds, predictions = growth.rounds(), _Predictions(growth)
 
-        def after_round(booster: xgboost.Booster) -> bool:
+        def after_round(booster: xgboost.Booster) -> None:
             trust_xgboost_columns(booster)
-            count = next(rounds)
-            return count is not None and not growth.visit(count, predictions.model_of(booster))
+            if (count := next(rounds)) is None:
+                return
+            if not growth.visit(count, predictions.model_of(booster)) or count == growth.counts[-1]:
+                raise EnoughError  # a fit that ends by itself copies all its trees
 
-        fit(growth.model, growth.counts[-1], after_round)
+        with suppress(EnoughError):
+            fit(growth.model, growth.counts[-1], after_round)
     else:
         # A booster that is made during a fit would reseed that fit.
         growth.by_refitting(fit_to_cut)

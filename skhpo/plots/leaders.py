@@ -199,7 +199,7 @@ def _front(one: np.ndarray, other: np.ndarray, allowed: np.ndarray) -> list[int]
 def _quantity(outcome: Outcome, name: str) -> tuple[str, np.ndarray, int, float | None]:
     """Give a label, each trial's value, 1 if more of it is better or else -1, and its bound."""
     if name in ("fit_time", "score_time"):
-        times = [np.mean([getattr(r, name) for r in t.folds.values()]) for t in outcome.trials]
+        times = [trial.seconds_per_fold(name) for trial in outcome.trials]
         if not any(times):
             raise ValueError(f"This search has no {name}. Pass x='fit_time', or a variable.")
         return f"{name} (seconds per fold)", np.array(times), -1, None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,12 @@ _PENALTY = 0.05  # on the slopes: a variable may well change the time tenfold ac
 _LEAST_SECONDS = 1e-3  # choosing a candidate takes this long too
 
 
+class Cost(NamedTuple):
+    milliseconds: float
+    surcharge: float = 1
+    """A factor for settings that are known to gain little for their time."""
+
+
 class Costs:
     """The logarithm of one fit's cost. With `timed`, it is corrected to the seconds seen so far."""
 
@@ -22,7 +29,7 @@ class Costs:
         self,
         lattice: Lattice,
         coordinates: Coordinates,
-        model: Callable[[Params], float] | None,
+        model: Callable[[Params], Cost] | None,
         timed: bool,
     ) -> None:
         self._lattice, self._coordinates = lattice, coordinates
@@ -47,16 +54,23 @@ class Costs:
         self.in_seconds = True
 
     def logs(self, block: np.ndarray) -> np.ndarray:
-        logs = np.zeros(len(block))
-        if self._model is not None:
+        return self._forecast(block)[:, 0]
+
+    def prices(self, block: np.ndarray) -> np.ndarray:
+        """Give `logs` with the surcharges."""
+        return np.asarray(self._forecast(block).sum(axis=1))
+
+    def _forecast(self, block: np.ndarray) -> np.ndarray:
+        logs = np.zeros((len(block), len(Cost._fields)))
+        if self._model is not None and len(block):
             nodes = map(self._coordinates.node, block.tolist())
-            logs += [self._modelled(self._lattice.params(node)) for node in nodes]
+            logs += np.log([self._model(self._lattice.params(node)) for node in nodes])
         if self.in_seconds:
-            logs += self._rows(block) @ np.linalg.solve(self._gram, self._moments)
+            logs[:, 0] += self._rows(block) @ np.linalg.solve(self._gram, self._moments)
         return logs
 
     def _modelled(self, params: Params) -> float:
-        return 0 if self._model is None else math.log(self._model(params))
+        return 0 if self._model is None else math.log(self._model(params).milliseconds)
 
     def _rows(self, block: np.ndarray) -> np.ndarray:
         offsets = self._coordinates.points(block) - self._coordinates.middle

@@ -15,7 +15,7 @@ from scipy.special import ndtr
 from skhpo.strategies.base import Strategy
 from skhpo.strategies.convergence import Convergence
 from skhpo.strategies.coordinates import Coordinates
-from skhpo.strategies.costs import Costs
+from skhpo.strategies.costs import Cost, Costs
 from skhpo.strategies.evidence import Evidence, Warp, thin
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.strategies.levels import Levels
@@ -36,13 +36,14 @@ _RIVAL_TURN = 4  # in a union, every so many trials go to a grid that does not l
 _THRIFTY_TRIALS = 50  # after this many, a gain is divided only by the root of its cost
 _CHEAP_ENOUGH = 4  # a node gets no credit for being more than this many times cheaper than the best
 _PULL_TO_MIDDLE = 35  # it is divided by the number of trials
+_PULL_AFTER_OPENINGS = 5  # they say more about where to look than the middle does
 _CURIOSITY = 1.3  # widens the surrogate's error bars, as a poor guess is dropped cheaply
 
 
 class Guided(Strategy):
     """Take the node where a surrogate of the scores expects the greatest improvement.
 
-    With `cost`, which gives a fit's positive cost in any unit, it is the improvement per cost.
+    With `cost`, which models a fit's cost, it is the improvement per cost.
     With `time_left`, which gives the seconds that remain, cost is also learned from the trials'
     measured times, and nodes that could not finish come last.
     """
@@ -51,7 +52,7 @@ class Guided(Strategy):
         self,
         lattice: Lattice,
         seed: int,
-        cost: Callable[[Params], float] | None = None,
+        cost: Callable[[Params], Cost] | None = None,
         time_left: Callable[[], float] | None = None,
     ) -> None:
         super().__init__(lattice)
@@ -150,6 +151,7 @@ class Guided(Strategy):
             if not to_the_ends:
                 room = self._per_cost(room**2, block, centres)
             block = block[np.argsort(-room)]
+        centres = centres[~self._has_openings(centres)]
         return np.vstack([centres[np.argsort(self._costs.logs(centres), kind="stable")], block])
 
     def _most_promising(self, scores: np.ndarray) -> np.ndarray:
@@ -225,7 +227,13 @@ class Guided(Strategy):
         gains = deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / math.sqrt(2 * math.pi))
         ordered = np.array(self._coordinates.is_ordered)[self._coordinates.owners]
         offsets = ((points - self._coordinates.middle)[:, ordered] ** 2).sum(axis=1)
-        return gains * np.exp(-_PULL_TO_MIDDLE * offsets / len(self._evidence))
+        pulls = np.where(self._has_openings(block), _PULL_AFTER_OPENINGS, _PULL_TO_MIDDLE)
+        return gains * np.exp(-pulls * offsets / len(self._evidence))
+
+    def _has_openings(self, block: np.ndarray) -> np.ndarray:
+        """Say for each node whether its grid was given more than the model's own settings."""
+        n_given = Counter(node.grid for node in self.visited - self._asked)
+        return np.array([n_given[grid] > 1 for grid in block[:, 0].tolist()], dtype=bool)
 
     def _chances(self, block: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Guess from the nearest trials how likely each node is not to fail."""
@@ -247,13 +255,13 @@ class Guided(Strategy):
             return gains
         power = _THRIFTY_TRIALS / (_THRIFTY_TRIALS + len(self._evidence))
         power *= max(1 - 2 * self._convergence.nearness(), 0)
-        bar, worths = self._costs.logs(usual).min(), gains * 1e-9
+        bar, worths = self._costs.prices(usual).min(), gains * 1e-9
         order = np.argsort(-gains)
         for start in range(0, len(order), 16):
             rows = order[start : start + 16]
             if gains[rows[0]] * _CHEAP_ENOUGH**power <= worths.max():
                 break
-            ratios = np.exp(self._costs.logs(block[rows]) - bar)
+            ratios = np.exp(self._costs.prices(block[rows]) - bar)
             worths[rows] = gains[rows] / np.maximum(ratios, 1 / _CHEAP_ENOUGH) ** power
         return worths
 

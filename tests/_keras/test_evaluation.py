@@ -12,8 +12,9 @@ from imblearn.pipeline import Pipeline
 from keras import layers
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit, cross_val_score
 
-from skhpo import KerasClassifier, KerasRegressor, ProgressiveGridSearchCV
+from skhpo import AutoKerasSearchCV, KerasClassifier, KerasRegressor, ProgressiveGridSearchCV
 from skhpo._keras import training
+from skhpo._keras.callbacks import PATIENCE
 
 rng = np.random.default_rng(0)
 X = np.c_[np.arange(60), rng.normal(size=(60, 2))].astype("float32") / 60  # column 0 names the row
@@ -113,3 +114,17 @@ def test_keras_work_within_a_builder_and_searches_in_threads_finish_alike(small_
     alone = cross_val_score(search, X, VALUES, cv=2)
     with joblib.parallel_config(backend="threading"):
         np.testing.assert_allclose(cross_val_score(search, X, VALUES, cv=2, n_jobs=2), alone, 1e-5)
+
+
+def test_a_hopeless_fit_is_given_up_between_epochs_on_its_first_fold_only(mlp, iris):
+    good = [{"learning_rate": rate} for rate in (0.03, 0.04)]
+    grid = {"learning_rate": [1e-7, 1e-6, 0.03, 0.04]}
+    options = {"cv": 3, "infer_space": False, "initial": good, "refit": False, "n_jobs": 1}
+    search = AutoKerasSearchCV(mlp(), grid, **options).fit(*iris)
+    n_run = search.cv_results_["n_splits_run"].tolist()
+    assert n_run[:2] == [3, 3] and 0 in n_run
+    given_up = search.curves_[search.curves_["trial"] == n_run.index(0)]
+    assert given_up["fold"].nunique() == 1 and len(given_up) < PATIENCE
+    plain = AutoKerasSearchCV(mlp(), grid, racing=False, **options).fit(*iris)
+    assert plain.cv_results_["n_splits_run"].tolist() == [3] * 4
+    assert plain.best_score_ == search.best_score_

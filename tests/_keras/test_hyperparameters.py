@@ -70,3 +70,13 @@ def test_a_script_gets_the_answers_that_kerastuner_gives(chosen):
 def test_a_misspelt_sampling_is_refused():
     with pytest.raises(ValueError, match="sampling must be"):
         HyperParameters({}, {}).Float("rate", 0.1, 1, sampling="logarithmic")
+
+
+@pytest.mark.parametrize(("kind", "ends"), [("Float", (0.001, 0.999)), ("Int", (1, 10**6))])
+def test_reverse_log_is_densest_at_the_top_as_in_kerastuner(kind, ends):
+    theirs, known = keras_tuner.HyperParameters(), {}
+    for hp in (theirs, HyperParameters({}, known)):
+        getattr(hp, kind)("v", *ends, sampling="reverse_log")
+    axis = make_axis("v", known["v"].values, 10)
+    assert axis.ends == ends
+    assert axis.values[axis.at(0.5)] == pytest.approx(theirs.space[0].prob_to_value(0.5), rel=0.01)

@@ -172,3 +172,17 @@ def test_a_function_of_hp_takes_named_columns_and_labels(dense, small_search):
     assert search.search_space_.keys() == {"lr", "batch_size"}
     assert np.mean(search.predict(frame) == y) == pytest.approx(search.score(frame, y))
     assert search.score(frame, y) > 0.85
+
+
+def test_a_variable_that_was_not_found_in_advance_keeps_its_default_with_a_warning(small_search):
+    def rare(hp):
+        is_rare = hp.Int("first", 1, 500) == 123
+        units = hp.Int("hidden", 2, 9, default=4) if is_rare else 3
+        model = keras.Sequential([keras.layers.Dense(units), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        return model
+
+    search = small_search(rare, initial=[{"first": 123}], n_trials=1)
+    with pytest.warns(UserWarning, match="asks for 'hidden' so rarely"):
+        search.fit(np.eye(6), np.arange(6) / 7)
+    assert search.best_estimator_.model_.layers[0].units == 4

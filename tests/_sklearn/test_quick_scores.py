@@ -48,7 +48,9 @@ def test_a_quick_score_is_the_scorers_own(name, seed, dtype):
         n_calls = Echo.n_calls
         assert found == pytest.approx(scorer(model, X, y), rel=1e-14 * (name == "roc_auc"), abs=0)
     assert n_calls == 1
-    assert quick._agrees == {("rows", type(model).__name__): True}
+    # From 1.10 on, scikit-learn rounds such targets first, so its own scorer takes over.
+    if not (is_regression and (y.dtype, dtype) == (float, "float32")):
+        assert quick._agrees == {("rows", type(model).__name__): True}
 
 
 def test_a_metric_with_other_arguments_is_left_to_its_scorer():

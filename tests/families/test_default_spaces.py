@@ -67,7 +67,10 @@ MODELS = [
     svm.LinearSVR(),
     linear_model.LogisticRegression(),
     linear_model.LogisticRegression(C=np.inf),
-    linear_model.LogisticRegression(penalty=None),
+    *(
+        linear_model.LogisticRegression(penalty=None)
+        for _ in {"penalty"} & linear_model.LogisticRegression().get_params().keys()
+    ),
     linear_model.LogisticRegression(solver="saga", l1_ratio=0.3),
     linear_model.LogisticRegression(solver="saga", l1_ratio=1),
     linear_model.Ridge(positive=True),
@@ -194,7 +197,8 @@ def test_data_as_users_hold_it_gives_the_same_space():
 def test_text_is_measured_behind_its_vectorizer():
     model = make_pipeline(TfidfVectorizer(), linear_model.LogisticRegression())
     texts = [f"word{i} word{i % 7}" for i in range(200)]
-    assert default_space(model, texts, ["a", "b"] * 100)["logisticregression__C"].high > 1e4
+    ((key, span),) = default_space(model, texts, ["a", "b"] * 100).items()
+    assert (span.high if key.endswith("__C") else 1 / span.low) > 1e4
 
 
 def test_a_step_that_edits_its_input_leaves_the_data_alone():

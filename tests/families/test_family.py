@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier, XGBRegressor
 
-from skhpo.families import Families, family_of, final_estimator
+from skhpo.families import Families, family_of
 from skhpo.strategies.lattice import Lattice
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -27,6 +27,10 @@ XGB = {"n_jobs": 1, "n_estimators": 8}
 def predictions(model, **params):
     model = clone(model).set_params(**params).fit(X, y > 0 if is_classifier(model) else y)
     return getattr(model, "decision_function", getattr(model, "predict_proba", model.predict))(X)
+
+
+# scikit-learn 1.10 has dropped this parameter.
+HAS_PENALTY = "penalty" in linear_model.LogisticRegression().get_params()
 
 
 def variants(cls, name, values, **fixed):
@@ -52,9 +56,9 @@ OTHER_VALUES = [
     (
         [
             *variants(linear_model.LogisticRegression, "solver", ["lbfgs", "liblinear"]),
-            linear_model.LogisticRegression(penalty=None),
+            *variants(linear_model.LogisticRegression, "penalty", [None] * HAS_PENALTY),
         ],
-        {"C": 0.01, "intercept_scaling": 9},
+        {"intercept_scaling": 9} | ({"C": 0.01} if HAS_PENALTY else {}),
     ),
     (
         [
@@ -160,7 +164,7 @@ def test_nothing_is_inactive_in_or_behind_a_subclass():
 def test_the_model_is_found_through_wrappers_and_swapped_steps():
     model, other = svm.SVR(), linear_model.Ridge()
     wrapped = TransformedTargetRegressor(Pipeline([("s", StandardScaler()), ("m", model)]))
-    assert final_estimator(wrapped) == ("regressor__m__", model)
+    assert (family_of(wrapped).prefix, family_of(wrapped).model) == ("regressor__m__", model)
     families = Families(wrapped)
     assert families.of({"regressor__m": other}).model is other
     assert families.of({}) is families.of({"regressor__m__C": 2})

@@ -7,6 +7,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skhpo.space import Real
+from skhpo.strategies.coordinates import Coordinates
+from skhpo.strategies.costs import Cost, Costs
 from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import FoldResult, Trial
@@ -167,13 +169,26 @@ def test_a_hopeless_family_gets_few_trials(drive):
 
 
 def cost(params):
-    return 1000 ** params["size"]
+    return Cost(1000 ** params["size"])
+
+
+def spent(trials):
+    return sum(cost(trial.params).milliseconds for trial in trials)
+
+
+def test_a_surcharge_steers_as_a_cost_does_but_is_no_forecast_of_time(drive):
+    lattice = Lattice(SQUARE | {"size": Real(0, 1)})
+    charged = Guided(lattice, 0, lambda params: Cost(1, cost(params).milliseconds))
+    assert spent(drive(charged, bowl, 30)) < spent(drive(Guided(lattice, 0), bowl, 30)) / 3
+    costs = Costs(lattice, coordinates := Coordinates(lattice), lambda _: Cost(2, 5), timed=False)
+    block = coordinates.block([charged.ask().node])
+    assert np.exp([costs.logs(block), costs.prices(block)]).ravel() == pytest.approx([2, 10])
 
 
 def test_a_cost_that_buys_nothing_is_saved(drive):
     lattice = Lattice(SQUARE | {"size": Real(0, 1)})
     blind, thrifty = (drive(Guided(lattice, 0, given), bowl, 30) for given in (None, cost))
-    assert sum(cost(t.params) for t in thrifty) < sum(cost(t.params) for t in blind) / 3
+    assert spent(thrifty) < spent(blind) / 3
     assert best(thrifty).score > -0.05
 
 

@@ -31,6 +31,7 @@ _MOST_TO_TUNE = 120
 _RETUNE_GROWTH = 1.25
 _MOST_OPENING = 10
 _SHORT_OPENING = 4
+_NEAR_CENTRE = 0.25  # a trial within this distance, such as the model's own, stands in for it
 _LEAST_TIES = 2  # fewer ties with the leader are no sign of a plateau
 _RIVAL_TURN = 4  # in a union, every so many trials go to a grid that does not lead
 _THRIFTY_TRIALS = 50  # after this many, a gain is divided only by the root of its cost
@@ -151,6 +152,7 @@ class Guided(Strategy):
             if not to_the_ends:
                 room = self._per_cost(room**2, block, centres)
             block = block[np.argsort(-room)]
+            centres = centres[cdist(points(centres), points(known)).min(axis=1) > _NEAR_CENTRE]
         centres = centres[~self._has_openings(centres)]
         return np.vstack([centres[np.argsort(self._costs.logs(centres), kind="stable")], block])
 

@@ -45,7 +45,7 @@ LONG_REPORT = (
     "texture",
     "twonorm",
 )
-BOOSTER_ROWS, BOOSTER_SECONDS = 2000, 3
+BOOSTER_ROWS, BOOSTER_SECONDS = 2000, 8
 LARGE_SECONDS, TIMEOUT = 24, 60
 MOST_SEEDS = {"grids": 1, "neighbors": 1, "large": 1, "timeout": 2}  # unless --seeds is given
 

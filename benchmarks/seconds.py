@@ -3,9 +3,10 @@
     python -m benchmarks.seconds run CASE... [--seeds N] [--scale 1] [--tuning]
     python -m benchmarks.seconds tables
 
-The cases are lightgbm, xgboost, grids, neighbors, large and timeout. `--scale` multiplies the
-budgets. Each result is appended to the output file at once, and a second run skips those that are
-there. Set OMP_NUM_THREADS=1. The data sets under `--tuning` steered the design; the others did not.
+The cases are lightgbm, xgboost, grids, neighbors, large, screening and timeout. `--scale`
+multiplies the budgets. Each result is appended to the output file at once, and a second run skips
+those that are there. Set OMP_NUM_THREADS=1. The data sets under `--tuning` steered the design; the
+others did not.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import time
 import warnings
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -25,11 +27,17 @@ from scipy import stats
 from sklearn import ensemble, neighbors
 from sklearn.base import clone
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
-from sklearn.model_selection import GridSearchCV, HalvingRandomSearchCV, train_test_split
+from sklearn.model_selection import (
+    GridSearchCV,
+    HalvingRandomSearchCV,
+    ShuffleSplit,
+    train_test_split,
+)
 
 from benchmarks import datasets
 from benchmarks.boosters import LIBRARIES, PEERS, Curve, LightGBM, XGBoost, with_skhpo
 from skhpo import ProgressiveGridSearchCV
+from skhpo._sklearn.family_evaluation import _LEAST_ROWS_TO_SCREEN
 from skhpo.space import Int
 
 TUNING = ("phoneme", "spambase", "Bikeshare", "german", "vehicle", "Wage")
@@ -47,7 +55,7 @@ LONG_REPORT = (
 )
 BOOSTER_ROWS, BOOSTER_SECONDS = 2000, 8
 LARGE_SECONDS, TIMEOUT = 24, 60
-MOST_SEEDS = {"grids": 1, "neighbors": 1, "large": 1, "timeout": 2}  # unless --seeds is given
+MOST_SEEDS = {"grids": 1, "neighbors": 1, "large": 2, "screening": 2, "timeout": 2}
 
 
 def timed(work):
@@ -212,6 +220,21 @@ def large(name, seed, scale):
     return {"peers": peers, "skhpo": ours, "untuned": test_loss({})}
 
 
+def screening(name, seed, scale):
+    """The same number of trials with and without a first look at a sample of the rows."""
+    X, X_test, y, y_test = long_table(name)
+    library, found = LightGBM(X, y, False), {}
+    options = {"cv": ShuffleSplit(1, test_size=0.1, random_state=0), "scoring": library.scoring}
+    for contender, least_rows in (("screened", _LEAST_ROWS_TO_SCREEN), ("not screened", np.inf)):
+        search = ProgressiveGridSearchCV(
+            library.model(), n_trials=round(10 * scale), refit=False, random_state=seed, **options
+        )
+        with mock.patch("skhpo._sklearn.family_evaluation._LEAST_ROWS_TO_SCREEN", least_rows):
+            seconds = timed(partial(search.fit, X, y))[1]
+        found[contender] = {"seconds": seconds, "validation log loss": f"{-search.best_score_:.4f}"}
+    return {"contenders": found}
+
+
 def timeout(name, seed, scale):
     X, y = datasets.load(name)
     X, X_test, y, y_test = train_test_split(
@@ -245,6 +268,7 @@ CASES = {
     "grids": (grids, REPORT, TUNING),
     "neighbors": (nearest_neighbors, LONG_REPORT, LONG_TUNING),
     "large": (large, ("flights",), ("synthetic",)),
+    "screening": (screening, ("flights",), ("synthetic",)),
     "timeout": (timeout, ("letter",), ("optdigits",)),
 }
 
@@ -325,14 +349,14 @@ def grid_table(case, rows):
     markdown(f"{case}: times as fast as GridSearchCV", pd.concat([table, medians]))
 
 
-def timeout_table(case, rows):
+def contender_table(case, rows):
     cells = [
         {"contender": name, "seed": row["seed"]} | found
         for row in rows
         for name, found in row["contenders"].items()
     ]
     table = pd.DataFrame(cells).sort_values("contender", kind="stable")
-    markdown(f"LightGBM on {rows[0]['data']} with timeout={TIMEOUT * rows[0]['scale']:g}", table)
+    markdown(f"{case}: LightGBM on {rows[0]['data']}, at scale {rows[0]['scale']:g}", table)
 
 
 def tables(path):
@@ -341,7 +365,7 @@ def tables(path):
         for scale in sorted({row["scale"] for row in results if row["case"] == case}):
             rows = [row for row in results if (row["case"], row["scale"]) == (case, scale)]
             show = sooner_table if "peers" in rows[0] else grid_table
-            (timeout_table if case == "timeout" else show)(case, rows)
+            (contender_table if "contenders" in rows[0] else show)(case, rows)
 
 
 if __name__ == "__main__":

@@ -172,6 +172,18 @@ def cost(params):
     return Cost(1000 ** params["size"])
 
 
+def test_after_openings_or_near_the_models_own_settings_the_centre_is_passed_over():
+    def first_own(*given):
+        strategy = Guided(lattice := Lattice({"x": Real(0, 1), "y": Real(0, 1)}), 0)
+        for x, y in given:
+            strategy.claim(lattice.locate({"x": x, "y": y}))
+        return strategy.ask().params
+
+    centre = {"x": 0.5, "y": 0.5}
+    assert first_own() == first_own((0.0, 1.0)) == centre
+    assert centre not in (first_own((0.5, 0.625)), first_own((0.0, 1.0), (1.0, 0.0)))
+
+
 def spent(trials):
     return sum(cost(trial.params).milliseconds for trial in trials)
 
@@ -203,12 +215,12 @@ def test_measured_time_steers_only_under_a_time_limit_and_keeps_to_it():
         strategy, sizes = Guided(Lattice({"size": Real(0, 1), "x": Real(0, 1)}), 0, **options), []
         for number in range(25):
             node, params = candidate = strategy.ask()
-            folds = {0: FoldResult(params["size"], fit_time=seconds(params))}
+            folds = {0: FoldResult(params["size"], fit_time=seconds(params).milliseconds)}
             strategy.tell(Trial(number, node, params, "complete", folds))
             sizes.append(params["size"])
         return sizes, strategy.seconds(candidate)
 
-    assert run(cost) == run(lambda _: 1.0)
+    assert run(cost) == run(lambda _: Cost(1))
     sizes, forecast = run(cost, time_left=lambda: 100.0)
     assert 0.6 < max(sizes[8:]) < 0.75
     assert forecast == pytest.approx(1000 ** sizes[-1], rel=0.2)

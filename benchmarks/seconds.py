@@ -222,7 +222,7 @@ def large(name, seed, scale):
 
 def screening(name, seed, scale):
     """The same number of trials with and without a first look at a sample of the rows."""
-    X, X_test, y, y_test = long_table(name)
+    X, _, y, _ = long_table(name)
     library, found = LightGBM(X, y, False), {}
     options = {"cv": ShuffleSplit(1, test_size=0.1, random_state=0), "scoring": library.scoring}
     for contender, least_rows in (("screened", _LEAST_ROWS_TO_SCREEN), ("not screened", np.inf)):

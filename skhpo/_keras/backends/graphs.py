@@ -12,7 +12,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from types import FunctionType
@@ -24,9 +24,9 @@ import tensorflow as tf
 
 from skhpo._keras.backends import keras_internals
 from skhpo._keras.backends.base import Outputs, overrides
+from skhpo._keras.backends.open_values import OpenValues
 from skhpo._keras.backends.runtime import garbage, has_accelerator
 from skhpo._keras.backends.tensorflow_internals import TABLES, GraphRunner, default_of
-from skhpo._keras.backends.widths import hidden_widths, left_open, open_shape
 from skhpo._keras.config import KerasConfig
 from skhpo.fingerprint import Reader, digest_tokens, walk
 
@@ -61,20 +61,21 @@ class Structure:
         """Raise `Opaque` if some part cannot be read."""
         resources: list[tf.Tensor] = []
         self._model, self._kind = model, kind
-        self.widths = hidden_widths(model) if _is_light(model) and not is_exact else frozenset()
-        """The sizes that its graphs leave open."""
+        is_open = not is_exact and _is_light(model) and OpenValues.is_proven(model)
+        self.open = OpenValues(model) if is_open else None
 
         def variable(found: tf.Variable) -> list[Any]:
             resources.append(found.handle)
-            return [f"{open_shape(found.shape, self.widths)} {found.dtype.name} {found.trainable}"]
+            shape = self.open.shape(found.shape) if self.open else found.shape
+            return [f"{shape} {found.dtype.name} {found.trainable}"]
 
         def table(found: Any) -> list[Any]:
             resources.append(found.resource_handle)
             return [found.key_dtype.name, found.value_dtype.name, default_of(found)]
 
         special: dict[type, Reader] = {tf.Variable: variable, **dict.fromkeys(TABLES, table)}
-        if self.widths:
-            special |= keras_internals.WITHOUT_WIDTHS
+        if self.open:
+            special |= self.open.readers()
         if kind in _INFERENCE:
             special |= dict.fromkeys((keras.Optimizer, keras.Metric, keras.Loss), lambda unused: [])
         settings = KerasConfig.capture().numerics(), tf.config.optimizer.get_jit()
@@ -86,11 +87,11 @@ class Structure:
 
     @cached_property
     def exact(self) -> Structure:
-        """The same with every size known."""
-        return Structure(self._model, self._kind, is_exact=True) if self.widths else self
+        """The same with no value left open."""
+        return Structure(self._model, self._kind, is_exact=True) if self.open else self
 
     def left_open(self) -> AbstractContextManager[None]:
-        return left_open(self._all(keras.Variable), self.widths)
+        return self.open.hidden(self._all(keras.Variable)) if self.open else nullcontext()
 
     @cached_property
     def own_code(self) -> frozenset[Hashable]:
@@ -155,16 +156,16 @@ class Bound:
 
 _cache: OrderedDict[Hashable, Graph] = OrderedDict()
 _cache_lock = threading.Lock()
-_needing_widths: set[str] = set()
+_needing_values: set[str] = set()
 
 
 def bind(model: keras.Model, structure: Structure, kind: Kind, batch: BatchSpec) -> Bound:
     """Give the loop of `model`'s train, test or predict step."""
-    if structure.widths and not (structure.own_code or structure.digest in _needing_widths):
+    if structure.open and not (structure.own_code or structure.digest in _needing_values):
         try:
             return _bind(model, structure, kind, batch)
         except Untraceable:  # as with a few optimizers and activations
-            _needing_widths.add(structure.digest)
+            _needing_values.add(structure.digest)
     return _bind(model, structure.exact, kind, batch)
 
 
@@ -197,7 +198,7 @@ def release() -> None:
     """Free the graphs, and with them the models that they were traced with."""
     with _cache_lock:
         _cache.clear()
-        _needing_widths.clear()
+        _needing_values.clear()
 
 
 def _trace(

@@ -321,14 +321,14 @@ def _attributes(obj: Any, *also_left_out: str) -> list[Any]:
     return [type(obj), repr(plain), *others]
 
 
-def _read(obj: Any, *left_out: str) -> list[Any]:
+def read_without(obj: Any, *left_out: str) -> list[Any]:
     """A name that Keras has made up differs from one build to the next, and says nothing."""
     return _attributes(obj, *left_out, *["name"] * (automatic_number(obj) is not None))
 
 
 def _read_optimizer(optimizer: keras.Optimizer) -> list[Any]:
     decayed = list(getattr(optimizer, "_weight_decay_by_var_key", {}).values())
-    return [*_read(optimizer, *["_exclude_from_weight_decay"] * optimizer.built), decayed]
+    return [*read_without(optimizer, *["_exclude_from_weight_decay"] * optimizer.built), decayed]
 
 
 def _read_variable(variable: keras.Variable, *left_out: str) -> list[Any]:
@@ -342,8 +342,8 @@ def _read_initializer(initializer: RandomInitializer) -> list[Any]:
 
 
 WITHOUT_WIDTHS: dict[type, fingerprint.Reader] = {
-    keras.layers.Dense: lambda layer: _read(layer, "units", "kernel_shape"),
-    keras.KerasTensor: lambda tensor: _read(tensor, "_shape"),
+    keras.layers.Dense: lambda layer: read_without(layer, "units", "kernel_shape"),
+    keras.KerasTensor: lambda tensor: read_without(tensor, "_shape"),
     keras.InputSpec: lambda spec: _attributes(spec, "name", "axes"),
     keras.Variable: lambda variable: _read_variable(variable, "_shape"),
 }
@@ -430,7 +430,7 @@ pickling.reducers.update(
 fingerprint.readers.update(
     {
         **dict.fromkeys(
-            (KerasSaveable, keras.random.SeedGenerator, keras.KerasTensor, Node), _read
+            (KerasSaveable, keras.random.SeedGenerator, keras.KerasTensor, Node), read_without
         ),
         keras.InputSpec: lambda spec: _attributes(spec, "name"),
         keras.Metric: _attributes,  # its name is the key of its log

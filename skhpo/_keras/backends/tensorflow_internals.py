@@ -22,6 +22,20 @@ TABLES = (StaticHashTable, MutableHashTable)
 LEAVES = (tf.Variable, tf.Tensor, *TABLES)
 
 
+class TensorLike(tf.__internal__.types.Tensor):
+    """Passes for a scalar tensor, and reads `variable` for its value."""
+
+    def __init__(self, variable: tf.Variable) -> None:
+        self.variable, self.get_shape = variable, variable.get_shape
+
+    @property
+    def dtype(self) -> tf.DType:
+        return self.variable.dtype
+
+    def __tf_tensor__(self, dtype: Any = None, name: Any = None) -> tf.Tensor:
+        return tf.convert_to_tensor(self.variable, dtype, name=name)
+
+
 class GraphRunner:
     """What the fast trainer needs of TensorFlow. Making one fails if it no longer has that."""
 

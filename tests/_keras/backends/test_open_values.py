@@ -6,11 +6,11 @@ import random
 import keras
 import numpy as np
 import pytest
-from keras import layers, optimizers
+from keras import layers, optimizers, regularizers
 
 from skhpo._keras.backends import fast
 from skhpo._keras.backends.base import FitOptions
-from skhpo._keras.backends.widths import PROVEN_LAYERS, hidden_widths
+from skhpo._keras.backends.open_values import PROVEN_LAYERS, OpenValues
 from skhpo._keras.rows import Rows
 
 X = np.random.default_rng(0).normal(size=(45, 5)).astype("float32")
@@ -19,7 +19,7 @@ BLOCKS = {
     layers.Activation: lambda x: layers.Activation("gelu")(x),
     layers.ReLU: lambda x: layers.ReLU(2.0)(x),
     layers.LeakyReLU: lambda x: layers.LeakyReLU()(x),
-    layers.Dropout: lambda x: layers.Dropout(0.3, seed=1)(x),
+    layers.Dropout: lambda x: layers.Dropout(x.shape[-1] % 5 / 8, seed=1)(x),
     layers.GaussianNoise: lambda x: layers.GaussianNoise(0.2, seed=2)(x),
     layers.BatchNormalization: lambda x: layers.BatchNormalization(momentum=0.5)(x),
     layers.LayerNormalization: lambda x: layers.LayerNormalization()(x),
@@ -61,7 +61,8 @@ def x_plus_dense(x):
 def network(widths, blocks=(), activation="tanh", extra=EXTRAS[0], optimizer="adam", head=HEADS[0]):
     x = inputs = keras.Input((5,))
     for width in widths:
-        x = dense(width, activation, **extra)(x)
+        penalties = {"bias_regularizer": regularizers.L2(width / 10)} if extra else {}
+        x = dense(width, activation, **extra | penalties)(x)
         for block in blocks:
             x = BLOCKS[block](x)
     model = keras.Model(inputs, dense(*head[:2])(x))
@@ -104,10 +105,20 @@ def test_a_graph_that_was_traced_at_other_widths_trains_as_keras_does(seed):
     assert_trains_as_keras(lambda: network(second, *recipe), y)
 
 
-def test_one_trace_serves_every_width(traces):
-    for widths in ([8, 8], [16, 4], [7, 30]):
-        trained(network(widths, [layers.BatchNormalization, layers.Dropout]))
+def test_one_trace_serves_every_width_and_rate(traces):
+    for widths in ([8, 8], [6, 4], [7, 9]):
+        trained(network(widths, [layers.BatchNormalization, layers.Dropout], extra=EXTRAS[1]))
     assert traces == ["train", "test"]
+
+
+@pytest.mark.parametrize("width", [4, 6, 10])
+def test_a_shared_graph_takes_each_models_own_dropout_rate_and_penalty(width):
+    def make(width):
+        return network([width], [layers.Dropout], extra=EXTRAS[1])
+
+    trained(first := make(7))
+    assert first.layers[2].rate == 0.25 and first.layers[1].kernel.shape == (5, 7)
+    assert_trains_as_keras(lambda: make(width), LABELS)
 
 
 def test_a_model_that_needs_its_widths_fails_to_open_them_only_once(traces):
@@ -124,6 +135,6 @@ def test_own_code_sees_the_real_widths():
 
 
 def test_only_hidden_widths_among_proven_layers_are_left_open():
-    assert hidden_widths(network([8, 5, 3, 1, 9])) == {8, 9}
+    assert OpenValues(network([8, 5, 3, 1, 9])).widths == {8, 9}
     recurrent = [keras.Input((2, 5)), layers.LSTM(4), dense(8), dense(1)]
-    assert not hidden_widths(keras.Sequential(recurrent))
+    assert not OpenValues.is_proven(keras.Sequential(recurrent))

@@ -96,10 +96,16 @@ class _Predictions:
 
     def inplace_predict(self, data: Any, predict_type: str, **others: Any) -> Any:
         model, key = self._growth.model, self._growth.scored_key(data)
-        if key is None or model.enable_categorical or len(self._growth.counts) == 1:
+        if key is None or len(self._growth.counts) == 1:
             return self._booster.inplace_predict(data, predict_type=predict_type, **others)
         if key not in self._matrices:
-            self._matrices[key] = xgboost.DMatrix(data, missing=model.missing, nthread=model.n_jobs)
+            self._matrices[key] = xgboost.DMatrix(
+                data,
+                missing=model.missing,
+                nthread=model.n_jobs,
+                feature_types=model.feature_types,
+                enable_categorical=model.enable_categorical,
+            )
         return self._booster.predict(self._matrices[key], output_margin=predict_type == "margin")
 
     def __getattr__(self, name: str) -> Any:

@@ -12,6 +12,7 @@ from skhpo.trial import Trial
 
 _PATIENCE_PER_VARIABLE = 20
 _PATIENCE_LIMITS = 30, 100
+_PATIENCE_ON_A_LINE = 12  # a model's score along one range is mapped by far fewer trials
 _LEAST_ROUNDS = 3
 _SHARE_OF_GRID = 0.1
 _LEAST_GRID = 250  # smaller grids may spend as much as one of this size
@@ -28,7 +29,8 @@ class Convergence:
         n_choices = len(lattice.grids) + sum(len(axis) - axis.n_ordered for axis in axes)
         patience = np.clip(_PATIENCE_PER_VARIABLE * len(axes), *_PATIENCE_LIMITS)
         # One unordered choice says nothing about another, so each deserves a trial.
-        self._patience = max(int(patience), n_choices)
+        self._usual_patience = max(int(patience), n_choices)
+        self._is_line = len(axes) == 1 == n_choices and axes[0].continuous
         self._n_nodes = max(lattice.size, _LEAST_GRID, int(n_choices / _SHARE_OF_GRID))
         self._evidence = evidence
         self._mark = -math.inf
@@ -63,6 +65,12 @@ class Convergence:
         """Say how near the search is to converging, from 0 to 1."""
         return min(max(self._since_gain / self._patience, self._spent(0)), 1)
 
+    @property
+    def _patience(self) -> int:
+        # A plain function, which has one fold, may be as rugged as it likes.
+        is_model = len(self._evidence.standings.leader) > 1
+        return _PATIENCE_ON_A_LINE if self._is_line and is_model else self._usual_patience
+
     def _spent(self, n_running: int) -> float:
         """Give the share of the allowed fits that is spent once one more trial has run."""
         n_folds = len(self._evidence.standings.leader)
@@ -81,7 +89,8 @@ class Convergence:
         """Give a tenth of a standard error, or with one fold a hundredth of the usual gap."""
         standings = self._evidence.standings
         if (n_folds := len(standings.leader)) > 1:
-            return 0.1 * standings.noise() / math.sqrt(n_folds)
+            # Near copies of a smooth model differ by next to no noise, and by next to nothing.
+            return max(0.1 * standings.noise() / math.sqrt(n_folds), 0.01 * self._large())
         scores = self._evidence.scores()
         scores = scores[np.isfinite(scores)][-self._patience :]
         return 0.01 * float(scores.max() - np.median(scores)) if len(scores) else 0

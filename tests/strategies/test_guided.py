@@ -248,3 +248,11 @@ def test_the_users_blas_threads_are_left_as_they_were(drive):
 def test_many_workers_get_several_rounds_before_it_converges(drive):
     trials = drive(Guided(Lattice(SQUARE), 0), lambda **_: 1.0, 300, width=50, auto_stop=True)
     assert 140 < len(trials) < 190
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_smooth_score_along_one_range_converges_soon_and_near_its_top(drive, seed):
+    ease, top = np.random.default_rng(seed).normal(0, 0.01, 5), 0.1 + seed / 5
+    strategy = Guided(Lattice({"x": Real(0, 1)}), seed)
+    trials = drive(strategy, lambda x: ease - (x - top) ** 2, racing=True, auto_stop=True)
+    assert len(trials) <= 25 and abs(best(trials).params["x"] - top) < 0.02

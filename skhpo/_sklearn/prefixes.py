@@ -30,7 +30,7 @@ Key = tuple[int, bytes]
 _USUAL_TRANSFORM_INPUT = Pipeline([]).transform_input
 _MEMORY_SHARE = 0.25  # of one core's share of the machine, as each worker has its own cache
 # Rows are kept if they are few, or slow to make. Scaling makes hundreds of megabytes a second.
-_FEW_BYTES, _MOST_BYTES_PER_SECOND = 4e6, 20e6
+_FEW_BYTES, _MOST_BYTES_PER_SECOND = 32e6, 20e6
 
 
 @dataclass

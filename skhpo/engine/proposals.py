@@ -58,7 +58,8 @@ def plan_proposals(
         inner = Rows(lattice)
     else:
         cost = _cost(evaluator, searched, picks_count)
-        inner = Guided(searched, options.seed, cost, _countdown(options.budget.timeout))
+        openings = () if visits_all else options.openings
+        inner = Guided(searched, options.seed, cost, _countdown(options.budget.timeout), openings)
     collapsed = Collapsed(collapse, inner, given) if collapse else None
     strategy = collapsed or inner
     if is_guided and not visits_all:

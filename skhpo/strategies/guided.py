@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -46,7 +46,8 @@ class Guided(Strategy):
 
     With `cost`, which models a fit's cost, it is the improvement per cost.
     With `time_left`, which gives the seconds that remain, cost is also learned from the trials'
-    measured times, and nodes that could not finish come last.
+    measured times, and nodes that could not finish come last. In the grids of `openings`, which
+    another strategy proposes, those take the place of the centre.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Guided(Strategy):
         seed: int,
         cost: Callable[[Params], Cost] | None = None,
         time_left: Callable[[], float] | None = None,
+        openings: Sequence[Node] = (),
     ) -> None:
         super().__init__(lattice)
         self._rng = np.random.default_rng(seed)
@@ -64,6 +66,7 @@ class Guided(Strategy):
         self._convergence = Convergence(lattice, self._evidence)
         self._costs = Costs(lattice, self._coordinates, cost, timed=time_left is not None)
         self._time_left = time_left
+        self._opened = [node.grid for node in openings]
         self._levels = Levels(lattice, seed)
         self._reserve: list[Node] = []
         self._pending: dict[Node, None] = {}
@@ -153,7 +156,7 @@ class Guided(Strategy):
                 room = self._per_cost(room**2, block, centres)
             block = block[np.argsort(-room)]
             centres = centres[cdist(points(centres), points(known)).min(axis=1) > _NEAR_CENTRE]
-        centres = centres[~self._has_openings(centres)]
+        centres = centres[~np.isin(centres[:, 0], self._opened)]
         return np.vstack([centres[np.argsort(self._costs.logs(centres), kind="stable")], block])
 
     def _most_promising(self, scores: np.ndarray) -> np.ndarray:
@@ -229,13 +232,8 @@ class Guided(Strategy):
         gains = deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / math.sqrt(2 * math.pi))
         ordered = np.array(self._coordinates.is_ordered)[self._coordinates.owners]
         offsets = ((points - self._coordinates.middle)[:, ordered] ** 2).sum(axis=1)
-        pulls = np.where(self._has_openings(block), _PULL_AFTER_OPENINGS, _PULL_TO_MIDDLE)
+        pulls = np.where(np.isin(block[:, 0], self._opened), _PULL_AFTER_OPENINGS, _PULL_TO_MIDDLE)
         return gains * np.exp(-pulls * offsets / len(self._evidence))
-
-    def _has_openings(self, block: np.ndarray) -> np.ndarray:
-        """Say for each node whether its grid was given more than the model's own settings."""
-        n_given = Counter(node.grid for node in self.visited - self._asked)
-        return np.array([n_given[grid] > 1 for grid in block[:, 0].tolist()], dtype=bool)
 
     def _chances(self, block: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Guess from the nearest trials how likely each node is not to fail."""

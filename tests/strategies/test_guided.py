@@ -173,15 +173,17 @@ def cost(params):
 
 
 def test_after_openings_or_near_the_models_own_settings_the_centre_is_passed_over():
-    def first_own(*given):
-        strategy = Guided(lattice := Lattice({"x": Real(0, 1), "y": Real(0, 1)}), 0)
+    def first_own(*given, openings=()):
+        strategy = Guided(
+            lattice := Lattice({"x": Real(0, 1), "y": Real(0, 1)}), 0, openings=openings
+        )
         for x, y in given:
             strategy.claim(lattice.locate({"x": x, "y": y}))
         return strategy.ask().params
 
     centre = {"x": 0.5, "y": 0.5}
     assert first_own() == first_own((0.0, 1.0)) == centre
-    assert centre not in (first_own((0.5, 0.625)), first_own((0.0, 1.0), (1.0, 0.0)))
+    assert centre not in (first_own((0.5, 0.625)), first_own(openings=[Node(0, (0, 0))]))
 
 
 def spent(trials):

@@ -56,7 +56,10 @@ CHOICES = {
         "num_leaves": space.Int(4, 128, log=True),
         "min_child_samples": space.Int(2, 100, log=True),
     },
-    "Neighbors": {"n_neighbors": space.Int(1, 100, log=True), "weights": ["uniform", "distance"]},
+    "Neighbors": {
+        "n_neighbors": space.Int(1, 100, log=True),
+        "weights": space.Categorical(["uniform", "distance"]),
+    },
 }
 
 
@@ -219,7 +222,7 @@ def choice(_, all_seeds):
         peer = tpe(task, scoring)
         grid = {"model": [task.model(name).set_params(**own) for name, own in CHOICES.items()]}
         ours = Trace(peer.seconds)
-        task.search(pipeline, grid, scoring=scoring, refit=False, stop=ours)
+        task.search(pipeline, grid, scoring=scoring, refit=False, stop=ours, error_score="raise")
         base = task.test_loss(pipeline, scoring)
         return task, lambda params: task.test_loss(pipeline, scoring, params) / base, peer, ours
 
@@ -230,8 +233,8 @@ def tpe(task, scoring):
     """Set TPE up as Optuna advises for a conditional space, with a pruner over the folds."""
 
     def suggest(trial, name, values):
-        if isinstance(values, list):
-            return trial.suggest_categorical(name, values)
+        if isinstance(values, space.Categorical):
+            return trial.suggest_categorical(name, values.choices)
         ask = trial.suggest_int if isinstance(values, space.Int) else trial.suggest_float
         return ask(name, values.low, values.high, log=values.log)
 

@@ -14,6 +14,7 @@ from skhpo._sklearn.internals import BaseSearchCV
 from skhpo.domains import Categorical, Space, When
 from skhpo.engine.initial import Initial, as_settings
 from skhpo.families import family_of
+from skhpo.families.internals import has_valid_params
 from skhpo.strategies.axis import is_number, make_axis, same
 from skhpo.strategies.conditions import unwrap
 from skhpo.strategies.lattice import Lattice, Params, as_union
@@ -130,7 +131,23 @@ def _take_out(estimator: Any) -> tuple[Any, Params, Params]:
         fresh = type(owner)(**owner.get_params(deep=False))
         if fresh.get_params().keys() != owner.get_params().keys():
             blank = blank.set_params(**{path: fresh}) if path else fresh
+    for part in filter(is_estimator, [blank, *blank.get_params().values()]):
+        _refuse_plain_lists(part)
     return blank, spaces, defaults
+
+
+def _refuse_plain_lists(estimator: Any) -> None:
+    """Beside a space, a list that the model refuses was meant as choices."""
+    own = estimator.get_params(deep=False)
+    firsts = {name: value[0] for name, value in own.items() if type(value) is list and value}
+    if not (firsts and has_valid_params(estimator, firsts)):
+        return
+    for name in firsts:
+        if not has_valid_params(estimator, firsts | {name: own[name]}):
+            raise ValueError(
+                f"{type(estimator).__name__} takes no list for {name!r}. To search these values, "
+                f"write {name}=skhpo.space.Categorical({own[name]!r})."
+            )
 
 
 def _split_up(grid: Params) -> list[Params]:

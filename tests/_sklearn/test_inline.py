@@ -144,6 +144,8 @@ def test_without_a_space_the_default_one_opens_at_the_estimators_settings(estima
         (SVC(C=C), {"C": [1]}, "Keep one of the two"),
         (pipeline(SVC(C=C)), {"model": [GaussianNB()]}, "replaces the step"),
         (pipeline(SVC()), {"model": [SVC(C=C)], "model__C": [1]}, "Keep one of the two"),
+        (SVC(C=C, kernel=["rbf", "poly"], degree=[2, 3]), "auto", r"=skhpo.space.Categorical\(\["),
+        (pipeline(None), {"model": [GaussianNB(), SVC(C=C, kernel=["rbf"])]}, "takes no list"),
         (SVC(degree=When([2, 3], kernal="poly")), "auto", "condition on 'kernal'"),
     ],
 )

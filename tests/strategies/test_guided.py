@@ -11,7 +11,7 @@ from skhpo.strategies.coordinates import Coordinates
 from skhpo.strategies.costs import Cost, Costs
 from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice
-from skhpo.trial import FoldResult, Trial
+from skhpo.trial import FoldResult, Node, Trial
 
 pytestmark = pytest.mark.filterwarnings("error")
 

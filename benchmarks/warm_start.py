@@ -55,7 +55,7 @@ KERAS_DATA_SETS = ("banana", "contraceptive", "german", "phoneme", "segment", "v
 SCENARIOS = {
     "20% more rows": (True, PEER),
     "resampled": (True, PEER),
-    "other data sets": (True, "nearest", PEER),
+    "other data sets": (True, "learned", PEER),
     "misleading": (True, PEER),
 }
 
@@ -321,7 +321,7 @@ def summarise(runs):
 def plot(runs):
     figure = Figure(figsize=(12, 3.5), layout="constrained")
     panels = figure.subplots(1, len(SCENARIOS), sharey=True)
-    colours = {"cold": "grey", "True": "C0", "nearest": "C2", PEER: "C1"}
+    colours = {"cold": "grey", "True": "C0", "learned": "C2", PEER: "C1"}
     for scenario, panel in zip(SCENARIOS, panels, strict=True):
         for method, group in runs[runs.scenario.isin(["cold", scenario])].groupby("method"):
             label = method if method in ("cold", PEER) else f"warm_start={method}"

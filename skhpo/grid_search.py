@@ -76,7 +76,7 @@ class ProgressiveGridSearchCV(SearchCV):
         its scores from there, so it resumes after a crash and continues with a larger budget.
     warm_start : bool, "nearest" or "learned", default=False
         Start from what similar experiments in `history` found: the best settings of the
-        "nearest" ones, or those that a model "learned" from all. `True` chooses between them.
+        "nearest" ones, or those that a model "learned" from all. `True` is "nearest".
     random_state : int or RandomState, optional
         Seeds the order of the search and Keras fits. Without it, every run is the same too.
 

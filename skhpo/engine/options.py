@@ -77,6 +77,10 @@ class SearchOptions:
     earlier: Sequence[Trial] = ()
     """The trials of an earlier run that this one continues."""
 
+    @property
+    def is_guided(self) -> bool:
+        return self.sampler is None and self.strategy == "guided"
+
     @classmethod
     def of(cls, search: Any, **others: Any) -> Self:
         """Read the arguments that all front ends name alike from the attributes of one."""

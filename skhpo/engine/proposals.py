@@ -43,7 +43,7 @@ class Proposals:
 def plan_proposals(
     evaluator: Evaluator, lattice: Lattice, options: SearchOptions, visits_all: bool, racing: bool
 ) -> Proposals:
-    is_guided = options.sampler is None and options.strategy == "guided"
+    is_guided = options.is_guided
     collapse = None if visits_all or options.sampler else _collapse(evaluator, lattice, options)
     searched = collapse.inner if collapse else lattice
     picks_count = bool(collapse and collapse.keys)

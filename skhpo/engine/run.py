@@ -107,15 +107,24 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
 
 
 def _warn_if_out_of_time(state: SearchState) -> None:
-    n_trials = len(state.trials)
-    if state.stop_reason == "timeout" and n_trials < min(_FEWEST_TRIALS, state.most_trials):
+    n_trials, options = len(state.trials), state.options
+    if state.stop_reason != "timeout":
+        return
+    if n_trials < min(_FEWEST_TRIALS, state.most_trials):
         each = sum(trial.seconds for trial in state.trials) / n_trials
-        warnings.warn(
-            f"timeout={state.budget.timeout:g} left time for only {n_trials} "
-            f"trial{'s' * (n_trials > 1)} of about {each:.2g} s each, which is no real search. "
-            "Allow more time, or use fewer folds, fewer rows or n_jobs.",
-            stacklevel=4,
+        lack = (
+            f"time for only {n_trials} trial{'s' * (n_trials > 1)} of about {each:.2g} s each, "
+            "which is no real search"
         )
+    elif options.own is not None and options.is_guided and not state.first:
+        lack = "no time for the model's own settings, which may be better than the winner"
+    else:
+        return
+    warnings.warn(
+        f"timeout={state.budget.timeout:g} left {lack}. Allow more time, or use fewer folds, fewer "
+        "rows or n_jobs.",
+        stacklevel=4,
+    )
 
 
 def _check_targets(budget: Budget, metric: Metric) -> None:

@@ -23,9 +23,6 @@ from skhpo.warm_start.sources import Source, weights
 if TYPE_CHECKING:
     import pandas as pd
 
-_FEWEST_TO_LEARN_FROM = 2
-_SAME_TASK = 0.25
-
 
 @dataclass(frozen=True, repr=False)
 class WarmStartReport:
@@ -36,7 +33,7 @@ class WarmStartReport:
     method : {"nearest", "learned"} or None
         `None` if nothing could be used, so that the search started cold.
     reason : str
-        Why that method was chosen, or why none could be.
+        What the history offered, or why nothing could be used.
     used : list of str
         The ids of the experiments that were used, nearest first.
     first_params : list of dict
@@ -137,10 +134,4 @@ class Review:
             return None, "the history holds no other experiment"
         count, closest = len(self._sources), self._sources[0].distance
         found = f"{count} usable experiment{'s' * (count > 1)}, the nearest at {closest:.2f}"
-        if isinstance(asked, str):
-            return asked, f"as asked, with {found}"
-        if closest < _SAME_TASK:
-            return "nearest", f"{found}, which is nearly this problem"
-        if count < _FEWEST_TO_LEARN_FROM:
-            return "nearest", f"{found}; too few to learn from"
-        return "learned", found
+        return asked if isinstance(asked, str) else "nearest", found

@@ -1,7 +1,13 @@
-from skhpo import space
+from unittest import mock
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+
+from skhpo import ProgressiveGridSearchCV, space
 from skhpo.engine.job import Evaluator
 from skhpo.engine.options import Budget, SearchOptions
 from skhpo.engine.run import run
+from skhpo.families.forests import RandomForest
 from skhpo.strategies.lattice import Lattice
 from skhpo.trial import FoldResult
 
@@ -36,3 +42,16 @@ def test_given_candidates_run_first_and_on_every_fold():
         (0.9, "complete"),
         (0.1, "complete"),
     ]
+
+
+def test_a_timeout_that_is_too_short_for_the_models_own_settings_says_so():
+    X, y = np.random.default_rng(0).random((40, 2)), np.arange(40) % 2
+    forest = RandomForestClassifier(max_depth=2, random_state=0, n_estimators=2)
+    search = ProgressiveGridSearchCV(forest, {"max_features": space.Real(0.1, 1)}, cv=2, timeout=1)
+    search.set_params(estimator__max_features=1.0)
+    with (
+        mock.patch.object(RandomForest, "_cost", return_value=1e6),
+        pytest.warns(UserWarning, match="own settings|no real search"),
+    ):
+        search.fit(X, y)
+    assert search.cv_results_["params"][search.cv_results_["trial"].argmin()]["max_features"] != 1

@@ -77,17 +77,13 @@ def test_learned_follows_the_meta_features(make_search, path):
         )
 
 
-def test_true_learns_only_from_enough_experiments_and_none_nearly_the_same(make_search):
+def test_true_starts_from_the_nearest_however_many_experiments_there_are(make_search):
     def method(n_rows, n_features, seed):
         X, y = make_classification(n_rows, n_features, random_state=seed)
         return make_search(warm_start=True, n_trials=2).fit(X, y).warm_start_report_.method
 
     sizes = [(40, 4), (400, 4), (40, 30)]
-    found = [method(*size, seed) for seed, size in enumerate(sizes)]
-    assert found == [None, "nearest", "learned"]
-    X, y = make_classification(400, 4, random_state=1)
-    grown = make_search(warm_start=True).fit(np.vstack([X, X[:20] + 0.1]), np.r_[y, y[:20]])
-    assert grown.warm_start_report_.method == "nearest"
+    assert [method(*size, seed) for seed, size in enumerate(sizes)] == [None, "nearest", "nearest"]
 
 
 def test_learned_passes_over_winners_that_hardly_won(path):

@@ -108,9 +108,9 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
 
 def _warn_if_out_of_time(state: SearchState) -> None:
     n_trials, options = len(state.trials), state.options
-    if state.stop_reason != "timeout":
+    if state.budget.timeout is None:
         return
-    if n_trials < min(_FEWEST_TRIALS, state.most_trials):
+    if state.stop_reason == "timeout" and n_trials < min(_FEWEST_TRIALS, state.most_trials):
         each = sum(trial.seconds for trial in state.trials) / n_trials
         lack = (
             f"time for only {n_trials} trial{'s' * (n_trials > 1)} of about {each:.2g} s each, "

@@ -1,6 +1,7 @@
 from unittest import mock
 
 import numpy as np
+import pytest
 from sklearn.ensemble import RandomForestClassifier
 
 from skhpo import ProgressiveGridSearchCV, space
@@ -47,11 +48,11 @@ def test_given_candidates_run_first_and_on_every_fold():
 def test_a_timeout_that_is_too_short_for_the_models_own_settings_says_so():
     X, y = np.random.default_rng(0).random((40, 2)), np.arange(40) % 2
     forest = RandomForestClassifier(max_depth=2, random_state=0, n_estimators=2)
-    search = ProgressiveGridSearchCV(forest, {"max_features": space.Real(0.1, 1)}, cv=2, timeout=1)
-    search.set_params(estimator__max_features=1.0)
+    search = ProgressiveGridSearchCV(forest, {"max_features": space.Real(0.1, 1)}, cv=2)
+    search.set_params(estimator__max_features=1.0, n_trials=3, timeout=100)
     with (
-        mock.patch.object(RandomForest, "_cost", return_value=1e6),
-        pytest.warns(UserWarning, match="own settings|no real search"),
+        mock.patch.object(RandomForest, "_cost", return_value=1e9),
+        pytest.warns(UserWarning, match="no time for the model's own settings"),
     ):
         search.fit(X, y)
     assert search.cv_results_["params"][search.cv_results_["trial"].argmin()]["max_features"] != 1

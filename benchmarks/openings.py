@@ -40,7 +40,7 @@ OUTPUT = Path(__file__).parents[1] / "skhpo/families/openings.json"
 MOST_TEST_ROWS = 2000
 UNLIKE = 0.35  # the weight of a data set of another task, and again of another size
 COST_POWER = 0.3
-SLOW_RATE, BRISK_RATE = 0.08, 0.12
+SLOW_RATE = 0.08
 GROWN = ("LightGBM", "XGBoost")  # these are quick enough to be judged at every number of trees
 USUAL_TRAVEL, MOST_TRAVEL = 10, 30  # the learning rate times the number of trees
 MOST_REGRET = 0.5
@@ -247,7 +247,7 @@ class Learner:
                 value = axis.values[axis.at(self.rng.random())]
             opening[name] = float(f"{value / unit:.2g}") if isinstance(value, float) else value
         if self.name in GROWN:
-            opening["learning_rate"] = rate = max(opening["learning_rate"], BRISK_RATE)
+            opening["learning_rate"] = rate = max(opening["learning_rate"], self.family.brisk_rate)
             opening["n_estimators"] = round(USUAL_TRAVEL / rate)
         return json.loads(json.dumps(opening))
 

@@ -33,7 +33,6 @@ from skhpo.trial import FoldResult, Node, Trial
 _MOST_BYTES_SHARED = 256e6
 _MILLISECONDS_TO_SCORE = 4
 _LEAST_ROWS_TO_SCREEN, _SAMPLE_RATIO, _LEAST_ROWS_TO_SCORE = 40_000, 8, 10_000
-_BRISK_ROUNDS = 2 / 0.12  # the earliest stop at that learning rate
 _USUAL_TRAVEL = 10  # the learning rate times the number of trees at which a fit is stopped
 
 
@@ -92,10 +91,7 @@ class FamilyCrossValidation(CrossValidation):
         return _MILLISECONDS_TO_SCORE + family.cost(params, self._n_rows)
 
     def surcharge(self, params: Params) -> float:
-        # A slow learner ends little better than a brisk one, and favours the same other settings.
-        family = self._families.of(params)
-        rounds = family.earliest_stop(params) if family.overfits else math.inf
-        return max(rounds / _BRISK_ROUNDS, 1) ** 3 if rounds < math.inf else 1
+        return self._families.of(params).surcharge(params)
 
     def evaluate(self, job: Job, fold: int) -> FoldResult:
         params = job.candidate.params

@@ -43,6 +43,8 @@ class Family:
     """Whether a greater count can be worse, other than by chance."""
     shares_bins: ClassVar[bool] = False
     """Whether `grow` saves work even for a single count."""
+    brisk_rate: ClassVar[float] = 0
+    """The learning rate below which a model of this kind was measured to gain little."""
     growth_fit_params: ClassVar[Collection[str]] = ("sample_weight",)
     """The fit parameters that `grow` is proven with."""
 
@@ -129,6 +131,15 @@ class Family:
             return 1 + max(0.0, float(self._cost(self.settings(params), n_rows)))
         except (TypeError, ValueError, KeyError, ArithmeticError):
             return 1.0  # the library refuses such settings at once
+
+    def surcharge(self, params: Settings) -> float:
+        """Give a factor on `cost` that keeps slow learners for late in a search."""
+        rate = self.settings(params).get("learning_rate") if self.brisk_rate else None
+        return (
+            (self.brisk_rate / rate) ** 3
+            if rate and is_number(rate) and 0 < rate < self.brisk_rate
+            else 1
+        )
 
     def count_key(self, params: Settings, fit_params: Collection[str], n_rows: int) -> str | None:
         """Give the key of the count, if sub-models equal separate fits with these arguments."""

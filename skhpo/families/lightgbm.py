@@ -50,7 +50,7 @@ class LightGBM(Booster):
         **dict.fromkeys(("drop_rate", "skip_drop", "top_rate", "other_rate"), FRACTION),
     }
 
-    count_name, shares_bins = "n_estimators", True
+    count_name, shares_bins, brisk_rate = "n_estimators", True, 0.12
     growth_fit_params = ("sample_weight", "categorical_feature", "feature_name")
 
     def grow(self, growth: Growth) -> None:

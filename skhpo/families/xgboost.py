@@ -76,7 +76,7 @@ class XGBoost(Booster):
     }
 
     count_name: ClassVar[str | None] = "n_estimators"
-    shares_bins = True
+    shares_bins, brisk_rate = True, 0.12
 
     def grow(self, growth: Growth) -> None:
         from skhpo.families.xgboost_training import grow

@@ -284,3 +284,10 @@ def test_families_import_no_booster():
         "assert not {'lightgbm', 'xgboost', 'catboost'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_only_a_slow_rate_of_the_two_measured_boosters_is_surcharged():
+    for model in (LGBMClassifier(), XGBClassifier()):
+        charges = [family_of(model).surcharge({"learning_rate": r}) for r in (0.3, 0.06, 0, "x")]
+        assert charges == pytest.approx([1, 8, 1, 1])
+    assert family_of(ensemble.GradientBoostingClassifier()).surcharge({"learning_rate": 0.01}) == 1

@@ -30,7 +30,6 @@ from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.model_selection import (
     GridSearchCV,
     HalvingRandomSearchCV,
-    ShuffleSplit,
     train_test_split,
 )
 
@@ -221,17 +220,16 @@ def large(name, seed, scale):
 
 
 def screening(name, seed, scale):
-    """The same number of trials with and without a first look at a sample of the rows."""
+    """A forest's search with and without a first look at a sample of the rows."""
     X, _, y, _ = long_table(name)
-    library, found = LightGBM(X, y, False), {}
-    options = {"cv": ShuffleSplit(1, test_size=0.1, random_state=0), "scoring": library.scoring}
+    X, y, found = X[:75_000], y[:75_000], {}
+    forest = ensemble.RandomForestClassifier(10, random_state=0)
+    options = {"cv": 3, "scoring": "roc_auc", "refit": False, "random_state": seed}
     for contender, least_rows in (("screened", _LEAST_ROWS_TO_SCREEN), ("not screened", np.inf)):
-        search = ProgressiveGridSearchCV(
-            library.model(), n_trials=round(10 * scale), refit=False, random_state=seed, **options
-        )
+        search = ProgressiveGridSearchCV(forest, n_trials=round(30 * scale), **options)
         with mock.patch("skhpo._sklearn.family_evaluation._LEAST_ROWS_TO_SCREEN", least_rows):
             seconds = timed(partial(search.fit, X, y))[1]
-        found[contender] = {"seconds": seconds, "validation log loss": f"{-search.best_score_:.4f}"}
+        found[contender] = {"seconds": seconds, "ROC AUC": f"{search.best_score_:.4f}"}
     return {"contenders": found}
 
 
@@ -356,7 +354,7 @@ def contender_table(case, rows):
         for name, found in row["contenders"].items()
     ]
     table = pd.DataFrame(cells).sort_values("contender", kind="stable")
-    markdown(f"{case}: LightGBM on {rows[0]['data']}, at scale {rows[0]['scale']:g}", table)
+    markdown(f"{case} on {rows[0]['data']}, at scale {rows[0]['scale']:g}", table)
 
 
 def tables(path):

@@ -28,7 +28,7 @@ from skhpo.families.internals import has_valid_params
 from skhpo.nesting import Nesting
 from skhpo.strategies.collapsed import is_count
 from skhpo.strategies.lattice import Lattice, Params
-from skhpo.trial import FoldResult, Node, Trial
+from skhpo.trial import FoldResult, Trial
 
 _MOST_BYTES_SHARED = 256e6
 _MILLISECONDS_TO_SCORE = 4
@@ -48,9 +48,8 @@ class FamilyCrossValidation(CrossValidation):
         self._only_predicts = only_predicts(problem.scorer)
         # Whichever step they are meant for, by their own names.
         self._fit_params = {k.rpartition("__")[2]: v for k, v in problem.fit_params.items()}
-        firsts = (Node(number, (0,) * len(grid)) for number, grid in enumerate(lattice.grids))
-        is_known = all(self.cost(lattice.params(node)) for node in firsts)
-        if is_known and self._n_rows >= _LEAST_ROWS_TO_SCREEN and not self.has_several_metrics:
+        is_screened = all(map(self._gains_from_screening, lattice.corners()))
+        if is_screened and self._n_rows >= _LEAST_ROWS_TO_SCREEN and not self.has_several_metrics:
             self.n_sample_rows = len(problem.splits[0][0]) // _SAMPLE_RATIO
 
     def prepare(self, estimator: Any, job: Job, fold: int) -> Split:
@@ -149,6 +148,12 @@ class FamilyCrossValidation(CrossValidation):
         own = {name: self.problem.fit_params[key] for name, key in keys.items()}
         own = family.without_stopping(model, own, n_rounds)
         return self.fit_all(estimator, others | {keys[n]: v for n, v in own.items()}, hooks)
+
+    def _gains_from_screening(self, params: Params) -> bool:
+        """A booster whose count is searched is given up between trees, which costs less."""
+        counted = self.counted(params)
+        is_cut = counted is not None and counted.overfits and counted.key in params
+        return self.cost(params) is not None and not is_cut
 
     def _may_share(self, family: Family, params: Params) -> bool:
         """Where scores must be `GridSearchCV`'s, so must unseeded draws and reported tasks."""

@@ -18,7 +18,7 @@ from skhpo.strategies.lattice import Lattice, Params
 from skhpo.strategies.rows import Rows
 from skhpo.strategies.sampler import Sampled
 from skhpo.strategies.uniform import Uniform
-from skhpo.trial import Candidate, Node
+from skhpo.trial import Candidate
 from skhpo.warm_start.prior import with_openings
 
 _MOST_OF_A_TIMEOUT = 0.5  # for the estimator's own settings, by the model of their cost
@@ -111,8 +111,7 @@ def _cost(
     evaluator: Evaluator, lattice: Lattice, picks_count: bool
 ) -> Callable[[Params], Cost] | None:
     """Give the model of a fit's cost, if the evaluator has one for each grid."""
-    corners = (Node(number, (0,) * len(grid)) for number, grid in enumerate(lattice.grids))
-    if any(evaluator.cost(lattice.params(node)) is None for node in corners):
+    if any(evaluator.cost(params) is None for params in lattice.corners()):
         return None
 
     def cost(params: Params) -> Cost:

@@ -69,6 +69,10 @@ class Lattice:
         inactive = self.inactive(node, values := self.values(node))
         return {name: value for name, value in values.items() if name not in inactive}
 
+    def corners(self) -> list[Params]:
+        """Give the parameters at the first node of each grid."""
+        return [self.params(Node(n, (0,) * len(grid))) for n, grid in enumerate(self.grids)]
+
     def inactive(self, node: Node, params: Params) -> set[str]:
         """Name the inactive variables, given a value at or near `node` for every variable."""
         conditions = self.conditions[node.grid]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from lightgbm import LGBMRegressor
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import KFold, ShuffleSplit, cross_val_score
 from sklearn.tree import DecisionTreeRegressor
 
@@ -16,6 +17,7 @@ X = rng.normal(size=(2400, 3))
 y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * rng.normal(size=len(X))
 TREE = {"max_depth": space.Int(1, 14), "ccp_alpha": space.Real(1e-5, 0.3, log=True)}
 BOOSTER = {"n_estimators": [5, 10, 20], "learning_rate": space.Real(0.005, 0.5, log=True)}
+FOREST = TREE | {"n_estimators": [1, 2, 4]}
 sizes = []
 
 
@@ -32,14 +34,12 @@ def small_is_large(monkeypatch):
 
 
 @pytest.mark.parametrize("cv", [KFold(3), ShuffleSplit(1, test_size=800, random_state=0)], ids=repr)
-@pytest.mark.parametrize("is_booster", [False, True])
-def test_screened_out_trials_rank_below_a_winner_that_ran_on_all_rows(is_booster, cv, tmp_path):
-    model = (
-        LGBMRegressor(verbose=-1, n_jobs=1) if is_booster else DecisionTreeRegressor(random_state=0)
-    )
+@pytest.mark.parametrize("has_count", [False, True])
+def test_screened_out_trials_rank_below_a_winner_that_ran_on_all_rows(has_count, cv, tmp_path):
+    model = (RandomForestRegressor if has_count else DecisionTreeRegressor)(random_state=0)
     options = {"n_trials": 20, "cv": cv, "history": tmp_path / "runs.joblib"}
     search, again = (
-        ProgressiveGridSearchCV(model, BOOSTER if is_booster else TREE, **options).fit(X, y)
+        ProgressiveGridSearchCV(model, FOREST if has_count else TREE, **options).fit(X, y)
         for _ in range(2)
     )
     table = search.cv_results_
@@ -56,3 +56,9 @@ def test_fits_on_the_sample_are_counted_and_belong_to_racing(racing, expected):
     search = ProgressiveGridSearchCV(Counted(), TREE, n_trials=8, cv=3, racing=racing, refit=False)
     assert search.fit(X, y).n_fits_ == len(sizes)
     assert set(sizes) == expected
+
+
+def test_a_booster_whose_trees_are_searched_is_given_up_between_trees_instead():
+    model = LGBMRegressor(verbose=-1, n_jobs=1)
+    search = ProgressiveGridSearchCV(model, BOOSTER, n_trials=8, cv=3).fit(X, y)
+    assert search.n_fits_ == search.cv_results_["n_splits_run"].sum()

@@ -121,7 +121,7 @@ def _in_order(portfolio: Portfolio, family: Family, grid: Grid, n_rows: int) -> 
     ]
     roomy = _FOR_MANY_ROWS.get(type(family).__name__, [])
     if roomy and n_rows >= _MANY_ROWS:
-        learned = roomy if n_rows >= 4 * _MANY_ROWS else [roomy[0], *learned]
+        learned = roomy
     # A booster's own settings are a good start, even where the space only comes near them.
     near_own: list[Settings] = [{}] if family.overfits else []
     return near_own + learned[:MOST_OPENINGS]

@@ -12,7 +12,7 @@ from benchmarks import contenders, datasets, equal_score
 
 CONTENDERS = {
     f"{front_end}/{name}": ["skhpo", "other"]
-    for name in ("segment", "spambase", "vehicle", "satimage")
+    for name in ("spambase", "vehicle", "satimage")
     for front_end in ("auto", "inline")
 }
 

@@ -100,6 +100,10 @@ class Placeholder(BaseEstimator):
         return self.model.__sklearn_tags__()
 
 
+def is_estimator(value: Any) -> bool:
+    return hasattr(value, "get_params") and not isinstance(value, type)
+
+
 def resamples(step: Any) -> bool:
     """Say whether a step changes the training rows, as the samplers of imbalanced-learn do."""
     return hasattr(step, "fit_resample")

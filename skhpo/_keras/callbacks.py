@@ -13,6 +13,7 @@ import numpy as np
 from keras.callbacks import Callback
 
 from skhpo._keras.backends.keras_internals import is_stock
+from skhpo._keras.compiling import inner_optimizer
 from skhpo.pickling import deep_copy
 from skhpo.strategies.pacing import Pruner
 
@@ -223,6 +224,4 @@ def _lending_validation(hook: Callable[..., Any]) -> Callable[..., None]:
 
 
 def averages(model: keras.Model) -> bool:
-    return bool(
-        getattr(getattr(model.optimizer, "inner_optimizer", model.optimizer), "use_ema", False)
-    )
+    return bool(getattr(inner_optimizer(model), "use_ema", False))

@@ -90,7 +90,7 @@ def recompile(model: keras.Model, changes: Mapping[str, Any]) -> None:
 def tune_optimizer(model: keras.Model, settings: Mapping[str, Any]) -> None:
     """Change arguments of the compiled optimizer."""
     old = inner_optimizer(model)
-    settings = {k: float(v) if _must_be_float(k, v) else v for k, v in settings.items()}
+    settings = with_float_rates(settings)
     rate = settings.get("learning_rate")
     if len(settings) == 1 and isinstance(rate, float) and learning_rate(model) is not None:
         old.learning_rate = rate
@@ -152,9 +152,12 @@ def _check_names(
         raise UnknownKeyError(f"{prefix}__{unknown[0]}", f"the {prefix} {_name(owner)}", routed)
 
 
-def _must_be_float(name: str, value: Any) -> bool:
+def with_float_rates(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Keras refuses ``learning_rate=1`` and NumPy's float32."""
-    return name in ("learning_rate", "momentum") and isinstance(value, Real)
+    return {
+        name: float(v) if name in ("learning_rate", "momentum") and isinstance(v, Real) else v
+        for name, v in arguments.items()
+    }
 
 
 def _name(function: Any) -> str:

@@ -11,6 +11,7 @@ import scikeras.wrappers
 
 from skhpo._keras.wrappers import KerasClassifier, KerasRegressor, KerasWrapper
 from skhpo.domains import Categorical
+from skhpo.nesting import is_estimator
 
 _OURS = {
     scikeras.wrappers.KerasClassifier: KerasClassifier,
@@ -58,7 +59,7 @@ def _parts(obj: Any) -> dict[Any, Any]:
         return dict(enumerate(obj))
     if isinstance(obj, Categorical):
         return {"choices": obj.choices}
-    if hasattr(obj, "get_params") and not isinstance(obj, type):
+    if is_estimator(obj):
         return obj.get_params(deep=False)
     return obj if isinstance(obj, dict) else {}
 

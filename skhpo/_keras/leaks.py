@@ -16,10 +16,13 @@ _SKETCHED_ROWS = 128
 _SHARED = 0.1
 
 
-def shows_training(model: keras.Model) -> bool:
+def steps_taken(model: keras.Model) -> int:
     optimizer = getattr(model, "optimizer", None)
-    stepped = optimizer is not None and int(optimizer.iterations.numpy()) > 0
-    return stepped or bool(getattr(getattr(model, "history", None), "epoch", None))
+    return 0 if optimizer is None else int(optimizer.iterations.numpy())
+
+
+def shows_training(model: keras.Model) -> bool:
+    return steps_taken(model) > 0 or bool(getattr(getattr(model, "history", None), "epoch", None))
 
 
 def note_training(model: keras.Model, x: Any, y: Any) -> None:

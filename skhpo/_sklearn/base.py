@@ -47,7 +47,7 @@ from skhpo._sklearn.rules import check_rule, may_pick_count, scoring_for
 from skhpo.choose import Best, Rule
 from skhpo.engine.notes import ends_reached
 from skhpo.engine.options import SearchOptions
-from skhpo.engine.outcome import Outcome, outcome_of
+from skhpo.engine.outcome import Outcome, check_k, outcome_of
 from skhpo.engine.pool import on_driver
 from skhpo.engine.run import run
 from skhpo.engine.state import Observer, SearchState
@@ -162,7 +162,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         list of estimators
             The winner, then the trials that ran every fold from the best down, then the others.
         """
-        leaders = outcome_of(self).leaders()[: _check_k(k)]
+        leaders = outcome_of(self).leaders()[: check_k(k)]
         return self._fit_trials([trial for _, trial in leaders], X, y, params)
 
     def ensemble(self, X: Any, y: Any, k: int = 3, **params: Any) -> Any:
@@ -183,7 +183,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
         VotingClassifier or VotingRegressor
             Fitted. Classifiers average their probabilities, if they all have them.
         """
-        members = choose_members(outcome_of(self), _check_k(k))
+        members = choose_members(outcome_of(self), check_k(k))
         trials = [member.trial for member in members]
         return voting(members, self._fit_trials(trials, X, one_column(y), params))
 
@@ -435,12 +435,6 @@ class _Callbacks(Observer):
 def _named(metric: Metric, name: str | None) -> Metric:
     name = name or metric.name
     return metric._replace(name=name.removeprefix("neg_") if metric.sign < 0 else name)
-
-
-def _check_k(k: int) -> int:
-    if not isinstance(k, Integral) or k < 1:
-        raise ValueError(f"k must be a whole number of at least 1, got {k!r}.")
-    return k
 
 
 def _check_lengths(X: Any, params: dict[str, Any]) -> None:

@@ -15,6 +15,7 @@ from skhpo.domains import Categorical, Space, When
 from skhpo.engine.initial import Initial, as_settings
 from skhpo.families import family_of
 from skhpo.families.internals import has_valid_params
+from skhpo.nesting import is_estimator
 from skhpo.strategies.axis import is_number, make_axis, same
 from skhpo.strategies.conditions import unwrap
 from skhpo.strategies.lattice import Lattice, Params, as_union
@@ -241,7 +242,3 @@ def _keys(key: str, estimator: Any) -> list[str]:
 
 def _is_set_by(key: str, grid: Mapping[str, Any]) -> bool:
     return any(key == name or key.startswith(f"{name}__") for name in grid)
-
-
-def is_estimator(value: Any) -> bool:
-    return hasattr(value, "get_params") and not isinstance(value, type)

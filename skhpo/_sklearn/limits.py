@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from skhpo._sklearn.inline import is_estimator
 from skhpo._sklearn.internals import is_at_limit
 from skhpo.families import Families, family_of
+from skhpo.nesting import is_estimator
 from skhpo.strategies.axis import is_number
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import Trial

@@ -10,6 +10,7 @@ from typing import Any
 from skhpo.domains import Space
 from skhpo.engine.options import SearchOptions
 from skhpo.engine.pool import on_driver
+from skhpo.nesting import is_estimator
 from skhpo.strategies.axis import same
 from skhpo.strategies.lattice import Lattice, Params
 from skhpo.trial import Candidate
@@ -76,7 +77,7 @@ def as_settings(initial: Initial) -> list[Params]:
 def _spelt_out(given: Params, lattice: Lattice) -> Params:
     """Read ``{"model": SVC(C=3)}`` as the listed ``SVC()`` with ``model__C=3``."""
     for key, value in given.items():
-        if not hasattr(value, "get_params") or isinstance(value, type):
+        if not is_estimator(value):
             continue
         for grid in (grid for grid in lattice.grids if key in grid):
             for choice in (choice for choice in grid[key].values if type(choice) is type(value)):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -261,6 +262,13 @@ def outcome_of(search: Any) -> Outcome:
             "optimize or search."
         )
     return outcome
+
+
+def check_k(k: int) -> int:
+    """Check how many of the leaders are asked for."""
+    if not isinstance(k, Integral) or k < 1:
+        raise ValueError(f"k must be a whole number of at least 1, got {k!r}.")
+    return k
 
 
 def _is_trial_of(trial: Trial, candidate: Candidate) -> bool:

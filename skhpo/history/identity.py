@@ -18,6 +18,7 @@ from skhpo.fingerprint.libraries import Library, library_of
 from skhpo.history.experiment import Experiment
 from skhpo.history.subject import Subject, changes_no_score
 from skhpo.history.values import Plain, describe_space, plain, shown
+from skhpo.nesting import is_estimator
 from skhpo.strategies.lattice import Lattice, Params
 
 OVERRIDE = "If it changes no score, pass History(path, assume_unchanged=True)."
@@ -131,8 +132,7 @@ class Identity:
         return self._files[path]
 
     def _digest_value(self, value: Any) -> str:
-        is_estimator = hasattr(value, "get_params") and not isinstance(value, type)
-        return self._digest(clone(value) if is_estimator else value, not is_estimator)
+        return self._digest(clone(value)) if is_estimator(value) else self._digest(value, True)
 
     def _digest(self, root: Any, is_exact: bool = False) -> str:
         """Digest what can be read of `root`. Running a stored fit again tests the rest."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from skhpo.domains import MAX_RESOLUTION, Categorical, Int, Real, Space, When
+from skhpo.nesting import is_estimator
 
 MAX_LIST_LENGTH = 2**MAX_RESOLUTION + 1
 _USUAL_RESOLUTION = 10
@@ -140,7 +141,7 @@ def same(one: Any, other: Any) -> bool:
     # The types must agree: max_features=1 and max_features=1.0 are different settings.
     if one is other or type(one) is not type(other):
         return one is other
-    if hasattr(one, "get_params") and not isinstance(one, type):
+    if is_estimator(one):
         return repr(one.get_params()) == repr(other.get_params())
     return isinstance(one, str | int | float | tuple | list | dict) and repr(one) == repr(other)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from skhpo.domains import Space, check_resolution
+from skhpo.nesting import is_estimator
 from skhpo.strategies.axis import Axis, make_axis, same
 from skhpo.strategies.conditions import Conditions, check_values, unwrap
 from skhpo.trial import Candidate, Node, Trial
@@ -180,7 +181,7 @@ class Lattice:
                 if any(key.startswith(f"{name}__") for key in grid):
                     alike = (choice for choice in axis.values if type(choice) is type(value))
                     value = next(alike, axis.values[0])
-            if hasattr(value, "get_params") and not isinstance(value, type):
+            if is_estimator(value):
                 own |= {f"{name}__{key}": inner for key, inner in value.get_params().items()}
             params[name] = value
         nearest = ((axis.nearest(params[name]), axis.at(0.5)) for name, axis in grid.items())

@@ -15,9 +15,9 @@ from skhpo._keras.building import forget_metric_names, snapshot
 from skhpo._keras.inline.blueprint import Blueprint
 from skhpo._keras.inline.deferred import UNSETTLED, Deferred, OpenChoicesError
 from skhpo._keras.inline.session import Session, session_of
-from skhpo._keras.leaks import shows_training
+from skhpo._keras.leaks import shows_training, steps_taken
 from skhpo._keras.seeding import seeded
-from skhpo.engine.outcome import Outcome, outcome_of
+from skhpo.engine.outcome import Outcome, check_k, outcome_of
 from skhpo.pickling import deep_copy
 
 _FINAL = "Write the model again to start afresh; search_summary() lists the values of every trial."
@@ -37,9 +37,7 @@ def end(model: Any, trial: int | None, trained: bool | None, x: Any = None) -> l
     has_weights = session.checkpoints.is_on if trained is None else trained
     weights = session.checkpoints.get(number) if has_weights else None
     params = outcome.trials[number].params
-    results = {
-        k: v for k, v in vars(model).items() if k in ("_search", "_outcome") or _is_result(k)
-    }
+    results = {name: value for name, value in vars(model).items() if _is_result(name)}
     if session.unsettled is None:
         with without_results(model):
             session.unsettled = deep_copy(session.factory.blueprint)
@@ -53,19 +51,17 @@ def end(model: Any, trial: int | None, trained: bool | None, x: Any = None) -> l
         vars(model).update(results)
         session.undo = undo.pop_all().close
     session.chosen, session.has_weights = number, has_weights
-    session.steps_taken = _steps(model)
+    session.steps_taken = steps_taken(model)
     return [model, *adoption.models]
 
 
 def best_models(model: Any, k: int) -> list[keras.Model]:
     outcome, session = outcome_of(model), vars(model)["_search"]
-    if not isinstance(k, Integral) or k < 1:
-        raise ValueError(f"k must be a whole number of at least 1, got {k!r}.")
     if session.unsettled is None:
         _check_current(session)
     factory = replace(session.factory, blueprint=session.unsettled or session.factory.blueprint)
     models = []
-    for number, trial in outcome.leaders()[:k]:
+    for number, trial in outcome.leaders()[: check_k(k)]:
         weights = session.checkpoints.get(number) if number in session.checkpoints else None
         with seeded(session.seed), without_results(model):
             models.append(factory.make(trial.params, weights))
@@ -75,7 +71,7 @@ def best_models(model: Any, k: int) -> list[keras.Model]:
 @contextlib.contextmanager
 def without_results(model: Any) -> Iterator[None]:
     """Keep the last search's results out of the copies that are made of the model."""
-    names = [name for name in vars(model) if name in ("_search", "_outcome") or _is_result(name)]
+    names = list(filter(_is_result, vars(model)))
     aside = {name: vars(model).pop(name) for name in names}
     try:
         yield
@@ -109,7 +105,9 @@ def reopen(model: Any) -> None:
 def note_training(model: Any) -> None:
     """Once the model has taken a step its choice is final, and what could change it is let go."""
     session = vars(model)["_search"]
-    if _steps(model) != session.steps_taken or getattr(vars(model).get("history"), "epoch", None):
+    if steps_taken(model) != session.steps_taken or getattr(
+        vars(model).get("history"), "epoch", None
+    ):
         session.undo = None
 
 
@@ -178,10 +176,5 @@ def _number(outcome: Outcome, trial: Any) -> int:
     return int(number)
 
 
-def _steps(model: keras.Model) -> int:
-    optimizer = getattr(model, "optimizer", None)
-    return 0 if optimizer is None else int(optimizer.iterations.numpy())
-
-
 def _is_result(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
+    return name in ("_search", "_outcome") or (name.endswith("_") and not name.startswith("_"))

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 
 from skhpo._keras.backends import keras_internals
+from skhpo._keras.compiling import with_float_rates
 from skhpo._keras.inline import blame
 from skhpo._keras.inline.deferred import (
     UNSETTLED,
@@ -93,10 +94,5 @@ def _call(function: Any, args: Any, kwargs: Any) -> Any:
         layers = [layer for layer in leaves(function) if layer is not None]
         return functools.reduce(lambda x, layer: layer(x, **kwargs), layers, args[0])
     if inspect.isclass(function) and function.__module__.startswith("keras."):
-        # Keras's optimizers and schedules refuse a rate of 1 that is not written as 1.0.
-        kwargs = {k: float(v) if _is_whole_rate(k, v) else v for k, v in kwargs.items()}
+        kwargs = with_float_rates(kwargs)
     return function(*args, **kwargs)
-
-
-def _is_whole_rate(name: str, value: Any) -> bool:
-    return name in ("learning_rate", "momentum") and type(value) is int

@@ -193,8 +193,10 @@ search = skhpo.AutoKerasSearchCV(wrapper, grid, infer_space=False, stop=note, cv
 
 @pytest.mark.parametrize("setup", [SLOW_FITS, ENDLESS_KERAS], ids=["workers", "keras threads"])
 def test_ctrl_c_keeps_finished_trials_and_leaves_nothing_behind(setup, tmp_path):
-    script = "import pathlib, time, numpy, psutil, sklearn, skhpo\n" + setup
+    script = "import pathlib, signal, time, numpy, psutil, sklearn, skhpo\n" + setup
     script += textwrap.dedent("""
+        # A process that a shell starts in the background would ignore the signal.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             search.fit(numpy.ones((2000, 100)), numpy.ones(2000))
         except KeyboardInterrupt:

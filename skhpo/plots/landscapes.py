@@ -99,14 +99,16 @@ def animate(
     True
     """
     view = _View(search, variables)
+    own_figure = None
     if ax is None:
-        ax = plt.subplots(1, 2, figsize=(9, 4.2), sharey=True, layout="constrained")[1]
+        own_figure, ax = plt.subplots(1, 2, figsize=(9, 4.2), sharey=True, layout="constrained")
     if np.size(ax) != 2:  # type: ignore[arg-type]
         raise ValueError("animate draws two panels. Pass a pair of axes, from plt.subplots(1, 2).")
     ours, theirs = ax
     for panel in (ours, theirs):
         view.draw_estimate(panel)
         panel.label_outer()
+        panel.minorticks_off()  # on a log scale, they would take most of a frame's time
     lines = [_sample(axis, _SWEEP) for axis in view.axes]
     sweep = [row[::-1] for row in itertools.product(*reversed(lines))]
     places = view.places(sweep, view.estimate_at(sweep))
@@ -122,6 +124,10 @@ def animate(
         theirs.set_title(f"Row by row: {len(x)} of {len(sweep)} nodes")
         return drawn
 
+    if own_figure:  # one layout serves every frame
+        draw(len(view.trials))
+        own_figure.draw_without_rendering()
+        own_figure.set_layout_engine(None)
     counts = np.unique(np.linspace(1, len(view.trials), _MOST_FRAMES).round().astype(int)).tolist()
     pause = counts[-1:] * min(len(counts) // 4, 12)
     return FuncAnimation(ours.figure, draw, counts + pause, interval=150)  # type: ignore[arg-type]

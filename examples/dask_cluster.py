@@ -9,7 +9,7 @@ from skhpo import ProgressiveGridSearchCV, space
 
 if __name__ == "__main__":
     grid = {"C": space.Real(0.01, 1e3, log=True), "gamma": space.Real(1e-6, 0.1, log=True)}
-    search = ProgressiveGridSearchCV(SVC(), grid, n_trials=20, n_jobs=-1)
+    search = ProgressiveGridSearchCV(SVC(), grid, n_trials=10, n_jobs=-1)
     with Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0"):  # noqa: SIM117
         with joblib.parallel_config(backend="dask"):
             search.fit(*load_digits(return_X_y=True))

@@ -24,7 +24,7 @@ def build_model(meta, filters=16):
 digits = load_digits()
 images = digits.images[..., None] / 16
 X_train, X_test, y_train, y_test = train_test_split(images, digits.target, random_state=0)
-search = AutoKerasSearchCV(build_model, {"filters": [16, 32]}, n_trials=8, cv=3, epochs=15)
+search = AutoKerasSearchCV(build_model, {"filters": [16, 32]}, n_trials=5, cv=3, epochs=15)
 search.fit(X_train, y_train)
 
 print(search.best_params_)

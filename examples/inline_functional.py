@@ -29,7 +29,7 @@ model = keras.Model(inputs, outputs)
 optimizers = [keras.optimizers.Adam(), keras.optimizers.SGD(momentum=space.Real(0.5, 0.95))]
 model.compile(space.Categorical(optimizers), LOSS, metrics=["accuracy"])
 
-model.search(x, y, n_trials=10, epochs=15, keep_checkpoints=True)  # `base` is never changed
+model.search(x, y, n_trials=6, epochs=15, keep_checkpoints=True)  # `base` is never changed
 print(model.search_summary().head().round(4).to_string())
 model.end_search()  # the best trial, as it was trained
 print(f"Accuracy with a frozen base: {model.evaluate(x_test, y_test, verbose=0)[1]:.3f}")

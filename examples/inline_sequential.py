@@ -21,7 +21,7 @@ model = (
 )
 model.compile(optimizer="adam", loss="sparse_categorical_crossentropy", metrics=["accuracy"])
 
-model.search(x[:800], y[:800], n_trials=10, epochs=8)  # the learning rate and batch size too
+model.search(x[:800], y[:800], n_trials=6, epochs=8)  # the learning rate and batch size too
 print(model.search_summary().head().round(4).to_string())
 
 model.fit(x, y, epochs=12, verbose=0)  # the best trial, on all rows

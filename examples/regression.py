@@ -20,7 +20,7 @@ def build_model(penalty=1e-3):
 X_train, X_test, y_train, y_test = train_test_split(*load_diabetes(return_X_y=True), random_state=0)
 pipeline = make_pipeline(StandardScaler(), KerasRegressor(build_model))
 penalties = {"kerasregressor__penalty": space.Real(1e-3, 3, log=True)}
-search = AutoKerasSearchCV(pipeline, penalties, n_trials=10, cv=3).fit(X_train, y_train)
+search = AutoKerasSearchCV(pipeline, penalties, n_trials=6, cv=3).fit(X_train, y_train)
 
 print(search.search_summary().head(3).round(3).to_string())
 error, guess = -search.score(X_test, y_test), abs(y_test - y_train.mean()).mean()

@@ -13,7 +13,7 @@ X_train, X_test, y_train, y_test = train_test_split(X / 16, y, stratify=y, rando
 
 model = keras.Sequential([keras.layers.Dense(32, "relu"), keras.layers.Dense(1, "sigmoid")])
 model.compile("adam", "binary_crossentropy")
-search = AutoKerasSearchCV(model, scoring="balanced_accuracy", n_trials=10, cv=3)
+search = AutoKerasSearchCV(model, scoring="balanced_accuracy", n_trials=6, cv=3)
 search.fit(X_train, y_train)
 
 print(f"Searched {search.search_space_}\nChose {search.best_params_}")

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,10 @@ from sklearn.datasets import make_classification
 from sklearn.tree import DecisionTreeClassifier
 
 from skhpo import ProgressiveGridSearchCV, space
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that TensorFlow has imported
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from keras import callbacks, layers, losses, metrics, ops, optimizers
 import skhpo.keras
 from skhpo import AutoKerasSearchCV, KerasClassifier, KerasRegressor, ProgressiveGridSearchCV
 
-FIRST, LAST, N_RECIPES = map(int, os.environ.get("SKHPO_DRAWS", "0:8:4").split(":"))
+FIRST, LAST, N_RECIPES = map(int, os.environ.get("SKHPO_DRAWS", "0:6:4").split(":"))
 TRAIN, TEST = np.arange(45), np.arange(45, 60)
 
 

@@ -20,7 +20,7 @@ from skhpo._sklearn.inline import Expansion, expand, without_spaces
 from skhpo._sklearn.internals import BaseSearchCV, StrOptions
 from skhpo.engine.initial import Initial, leaving_unset, with_initial
 from skhpo.engine.options import SearchOptions
-from skhpo.families import default_space
+from skhpo.families import default_space, family_of
 from skhpo.families.openings import opening_nodes
 from skhpo.history.history import History
 from skhpo.history.subject import pass_on_lineage
@@ -192,7 +192,11 @@ class ProgressiveGridSearchCV(SearchCV):
             make_lattice, make_evaluator = Lattice, FamilyCrossValidation
         if is_default:
             n_train = min(len(train) for train, _ in problem.splits)
-            space = [default_space(problem.estimator, X, y, n_train=n_train)]
+            limit = options.budget.first_fit_limit(len(problem.splits))
+            space = [
+                default_space(problem.estimator, X, y, n_train=n_train)
+                | family_of(problem.estimator).hurried_space(n_train, limit)
+            ]
         lattice = make_lattice(space, self.max_resolution, self.constraint)
         self.search_space_ = space[0] if len(space) == 1 else space
         evaluator = make_evaluator(problem, lattice)

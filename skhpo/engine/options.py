@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Guide = Callable[[Mapping[int, FoldResult]], Mapping[int, FoldResult]]
 
 _NAMED_ALIKE = ("strategy", "sampler", "racing", "n_jobs", "pre_dispatch", "verbose", "warm_start")
+_MOST_OF_A_TIMEOUT = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Budget:
         """Say whether a search of `n_nodes` is sure to visit them all."""
         open_ended = self.timeout is None and not self.converges and not callable(self.stop)
         return open_ended and (self.n_trials is None or self.n_trials >= n_nodes)
+
+    def first_fit_limit(self, n_folds: int) -> float:
+        """Give the modelled milliseconds that each fit of the first trial may take."""
+        seconds = math.inf if self.timeout is None else self.timeout
+        return 1000 * _MOST_OF_A_TIMEOUT * seconds / n_folds
 
 
 @dataclass(frozen=True)

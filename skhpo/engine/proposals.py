@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from skhpo.engine.options import SearchOptions
 from skhpo.engine.pool import on_driver
 from skhpo.strategies.base import Strategy
 from skhpo.strategies.collapsed import Collapse, Collapsed
-from skhpo.strategies.costs import Cost
+from skhpo.strategies.costs import Cost, nearest_affordable
 from skhpo.strategies.first import First
 from skhpo.strategies.guided import Guided
 from skhpo.strategies.lattice import Lattice, Params
@@ -20,8 +21,6 @@ from skhpo.strategies.sampler import Sampled
 from skhpo.strategies.uniform import Uniform
 from skhpo.trial import Candidate
 from skhpo.warm_start.prior import with_openings
-
-_MOST_OF_A_TIMEOUT = 0.5  # for the estimator's own settings, by the model of their cost
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def plan_proposals(
     picks_count = bool(collapse and collapse.keys)
     given = options.first
     if is_guided and not (given or visits_all):
-        given = _own_if_in_time(evaluator, options, picks_count)
+        given = _own_in_time(evaluator, lattice, options, picks_count)
 
     inner: Strategy
     if not is_guided:
@@ -76,16 +75,14 @@ def plan_proposals(
     return Proposals(opening if given else strategy, size, opening.candidates, collapsed, seconds)
 
 
-def _own_if_in_time(
-    evaluator: Evaluator, options: SearchOptions, picks_count: bool
+def _own_in_time(
+    evaluator: Evaluator, lattice: Lattice, options: SearchOptions, picks_count: bool
 ) -> list[Candidate]:
+    """Give the estimator's own settings, or the nearest that a short timeout has room for."""
     if options.own is None:
         return []
-    if options.budget.timeout is not None and not picks_count:
-        seconds = evaluator.n_folds * (evaluator.cost(options.own.params) or 0) / 1000
-        if seconds > _MOST_OF_A_TIMEOUT * options.budget.timeout:
-            return []
-    return [options.own]
+    limit = math.inf if picks_count else options.budget.first_fit_limit(evaluator.n_folds)
+    return [nearest_affordable(lattice, options.own, evaluator.cost, limit, options.seed)]
 
 
 def _unguided(lattice: Lattice, options: SearchOptions) -> Strategy:

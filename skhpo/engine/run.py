@@ -107,7 +107,7 @@ def start(evaluator: Evaluator, lattice: Lattice, options: SearchOptions) -> Sea
 
 
 def _warn_if_out_of_time(state: SearchState) -> None:
-    n_trials, options = len(state.trials), state.options
+    n_trials = len(state.trials)
     if state.budget.timeout is None:
         return
     if state.stop_reason == "timeout" and n_trials < min(_FEWEST_TRIALS, state.most_trials):
@@ -116,7 +116,7 @@ def _warn_if_out_of_time(state: SearchState) -> None:
             f"time for only {n_trials} trial{'s' * (n_trials > 1)} of about {each:.2g} s each, "
             "which is no real search"
         )
-    elif options.own is not None and options.is_guided and not state.first:
+    elif _lacks_own_settings(state):
         lack = "no time for the model's own settings, which may be better than the winner"
     else:
         return
@@ -125,6 +125,14 @@ def _warn_if_out_of_time(state: SearchState) -> None:
         "rows or n_jobs.",
         stacklevel=4,
     )
+
+
+def _lacks_own_settings(state: SearchState) -> bool:
+    """Say whether they were to open the search, and cheaper ones did."""
+    own, key = state.options.own, state.strategy.lattice.key
+    if own is None or state.options.first or not (state.first and state.trials):
+        return False
+    return key(own) not in map(key, state.trials)
 
 
 def _check_targets(budget: Budget, metric: Metric) -> None:

@@ -109,6 +109,10 @@ class Family:
         space = self._space(data) if self.own.keys() >= self._needs() else {}
         return {self.key(name): self._holding_own(name, values) for name, values in space.items()}
 
+    def hurried_space(self, n_rows: int, limit: float) -> dict[str, Values]:
+        """Give what `default_space` needs besides, if a fit may cost no more than `limit`."""
+        return {}
+
     def units(self, data: TrainingData) -> dict[str, float]:
         """Give the factor by which the best value of a parameter follows the scale of `data`."""
         return {}

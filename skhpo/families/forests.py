@@ -7,13 +7,15 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
-from skhpo.domains import Real
+from skhpo.domains import Int, Real
 from skhpo.families.base import Settings, Values, count_range
 from skhpo.families.data import TrainingData
 from skhpo.families.ensembles import Bagging
 from skhpo.families.growth import Growth, altered
 from skhpo.families.internals import forest_input
 from skhpo.families.trees import TREE_BOUNDS, criteria, exact_tree_cost
+
+_FEWEST_TREES = 5
 
 
 class RandomForest(Bagging):
@@ -32,6 +34,13 @@ class RandomForest(Bagging):
             "min_samples_leaf": count_range(1, data.n_rows / 30, 50),
             **criteria(self.own),
         }
+
+    def hurried_space(self, n_rows: int, limit: float) -> dict[str, Values]:
+        """Fewer trees lose less than weaker ones."""
+        key = self.count_key({}, (), n_rows) if self.cost({}, n_rows) > limit else None
+        if key is None or self.own["n_estimators"] <= _FEWEST_TREES:
+            return {}
+        return {key: Int(_FEWEST_TREES, self.own["n_estimators"], log=True)}
 
     def _predictions(self, growth: Growth) -> Callable[[Any], Any]:
         """Let each tree predict once. They are summed in the forest's own order."""

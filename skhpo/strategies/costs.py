@@ -10,10 +10,13 @@ import numpy as np
 
 from skhpo.strategies.coordinates import Coordinates
 from skhpo.strategies.lattice import Lattice, Params
-from skhpo.trial import Trial
+from skhpo.strategies.moves import Moves
+from skhpo.trial import Candidate, Trial
 
 _PENALTY = 0.05  # on the slopes: a variable may well change the time tenfold across its range
 _LEAST_SECONDS = 1e-3  # choosing a candidate takes this long too
+_STAND_INS = 300
+_WORTH_A_STAND_IN = 2  # for a smaller saving than this factor, the model of cost is too rough
 
 
 class Cost(NamedTuple):
@@ -75,3 +78,25 @@ class Costs:
     def _rows(self, block: np.ndarray) -> np.ndarray:
         offsets = self._coordinates.points(block) - self._coordinates.middle
         return np.column_stack([np.ones(len(block)), offsets])
+
+
+def nearest_affordable(
+    lattice: Lattice,
+    wanted: Candidate,
+    cost: Callable[[Params], float | None],
+    limit: float,
+    seed: int,
+) -> Candidate:
+    """Give `wanted`, or a near node that costs at most `limit` or not much more than any does."""
+    if limit == math.inf or (cost(wanted.params) or 0) <= limit:
+        return wanted
+    coordinates, rng = Coordinates(lattice), np.random.default_rng(seed)
+    origin = coordinates.block([wanted.node])
+    drawn = Moves(coordinates, rng).anywhere(_STAND_INS, level=4, grid=wanted.node.grid)
+    is_kept = rng.random(drawn.shape) < rng.random((len(drawn), 1))
+    block = coordinates.marked(np.where(is_kept, np.maximum(origin, 0), drawn))
+    distances = np.linalg.norm(coordinates.points(block) - coordinates.points(origin), axis=1)
+    nodes = map(coordinates.node, block[np.argsort(distances)].tolist())
+    candidates = [wanted, *filter(None, map(lattice.candidate, nodes))]
+    costs = np.array([cost(candidate.params) or math.inf for candidate in candidates])
+    return candidates[int(np.argmax(costs <= max(limit, _WORTH_A_STAND_IN * costs.min())))]

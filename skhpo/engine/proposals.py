@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -79,10 +78,15 @@ def _own_in_time(
     evaluator: Evaluator, lattice: Lattice, options: SearchOptions, picks_count: bool
 ) -> list[Candidate]:
     """Give the estimator's own settings, or the nearest that a short timeout has room for."""
-    if options.own is None:
+    if (own := options.own) is None:
         return []
-    limit = math.inf if picks_count else options.budget.first_fit_limit(evaluator.n_folds)
-    return [nearest_affordable(lattice, options.own, evaluator.cost, limit, options.seed)]
+    limit = options.budget.first_fit_limit(evaluator.n_folds)
+    can_be_cut = picks_count and evaluator.counted(own.params)
+    if can_be_cut or (evaluator.cost(own.params) or 0) <= limit:
+        return [own]
+    if picks_count:
+        return []  # any other first trial makes do with the time
+    return [nearest_affordable(lattice, own, evaluator.cost, limit, options.seed)]
 
 
 def _unguided(lattice: Lattice, options: SearchOptions) -> Strategy:

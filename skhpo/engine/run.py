@@ -129,10 +129,10 @@ def _warn_if_out_of_time(state: SearchState) -> None:
 
 def _lacks_own_settings(state: SearchState) -> bool:
     """Say whether they were to open the search, and cheaper ones did."""
-    own, key = state.options.own, state.strategy.lattice.key
-    if own is None or state.options.first or not (state.first and state.trials):
+    options, key = state.options, state.strategy.lattice.key
+    if options.own is None or not (options.is_guided and state.trials):
         return False
-    return key(own) not in map(key, state.trials)
+    return key(options.own) not in map(key, state.trials)
 
 
 def _check_targets(budget: Budget, metric: Metric) -> None:

@@ -78,6 +78,9 @@ def opening_nodes(
             is_measured = is_default_space or not family.prefix
             data = TrainingData(estimator, X, y if is_measured else None)
             chosen = _in_order(portfolio, family, grid, data.n_rows)
+            if family.overfits and not is_default_space:
+                # A booster's own settings are a good start, even if the space only comes near them.
+                chosen.insert(0, {})
             by_grid.append([Node(number, nearest(s, family, grid, data)) for s in chosen])
     in_turns = itertools.chain.from_iterable(itertools.zip_longest(*by_grid))
     return list(dict.fromkeys(filter(None, in_turns)))
@@ -122,9 +125,7 @@ def _in_order(portfolio: Portfolio, family: Family, grid: Grid, n_rows: int) -> 
     roomy = _FOR_MANY_ROWS.get(type(family).__name__, [])
     if roomy and n_rows >= _MANY_ROWS:
         learned = roomy
-    # A booster's own settings are a good start, even where the space only comes near them.
-    near_own: list[Settings] = [{}] if family.overfits else []
-    return near_own + learned[:MOST_OPENINGS]
+    return learned[:MOST_OPENINGS]
 
 
 def _applies(

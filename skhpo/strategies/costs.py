@@ -87,9 +87,7 @@ def nearest_affordable(
     limit: float,
     seed: int,
 ) -> Candidate:
-    """Give `wanted`, or a near node that costs at most `limit` or not much more than any does."""
-    if limit == math.inf or (cost(wanted.params) or 0) <= limit:
-        return wanted
+    """Give the candidate nearest to `wanted` that costs at most `limit`, or close to the least."""
     coordinates, rng = Coordinates(lattice), np.random.default_rng(seed)
     origin = coordinates.block([wanted.node])
     drawn = Moves(coordinates, rng).anywhere(_STAND_INS, level=4, grid=wanted.node.grid)

@@ -173,3 +173,11 @@ def test_a_short_timeout_still_gives_a_complete_trial_with_fewer_trees():
     with pytest.warns(UserWarning, match="no real search"):
         search.fit(X, y)
     assert search.best_params_ == {"n_estimators": 5, "num_leaves": 31}
+
+
+def test_a_short_timeout_passes_over_own_settings_that_cannot_be_cut():
+    search = ProgressiveGridSearchCV(CatBoostClassifier(**CAT), timeout=1e-9, cv=2, refit=False)
+    with pytest.warns(UserWarning, match="no real search"):
+        search.fit(X, y)
+    assert search.best_params_["iterations"] == 50
+    assert search.best_params_["learning_rate"] > 0.1

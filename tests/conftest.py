@@ -1,7 +1,11 @@
 import gc
+import os
 import subprocess
 import sys
 import textwrap
+
+# Idle OpenMP threads otherwise spin, on the cores that the other test processes need.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import numpy as np
 import pytest

@@ -174,7 +174,7 @@ class SearchCV(SelfPickling, BaseSearchCV):
             The training data.
         k : int, default=3
             A candidate whose scores only repeat a better one's is passed over, and one that is
-            clearly worse than the winner gets less weight.
+            clearly worse than the winner gets no vote.
         **params
             As in `fit`.
 

@@ -15,7 +15,7 @@ from sklearn.utils import Bunch
 from skhpo.engine.outcome import Outcome
 from skhpo.trial import Trial
 
-_FULL_VOTE = 2  # standard errors of the winner's mean
+_MOST_BEHIND = 2  # standard errors of the winner's mean
 _LEAST_ERROR = 0.005  # as a share of the winner's score, for folds that all score alike
 
 
@@ -35,13 +35,12 @@ def choose_members(outcome: Outcome, k: int) -> list[Member]:
             break
     winner, means = outcome.winner, outcome.scores().mean
     error = np.std(list(winner.scores.values())) / math.sqrt(max(outcome.n_folds - 1, 1))
-    reach = _FULL_VOTE * max(error, _LEAST_ERROR * abs(winner.score))
-
-    def weight(place: int) -> float:
-        gap = winner.score - means[place]
-        return 1.0 if gap <= reach else float(reach / gap) ** 4
-
-    return [Member(f"trial_{p}", trial, weight(p)) for p, trial in (distinct + repeats)[:k]]
+    reach = _MOST_BEHIND * max(error, _LEAST_ERROR * abs(winner.score))
+    # Even a small weight would let a clearly worse member decide the others' ties.
+    return [
+        Member(f"trial_{place}", trial, float(winner.score - means[place] <= reach))
+        for place, trial in (distinct + repeats)[:k]
+    ]
 
 
 def one_column(y: Any) -> Any:

@@ -52,13 +52,13 @@ def test_members_keep_class_weights_that_name_the_labels():
     np.testing.assert_array_equal(search.ensemble(X, y + 1).predict(X), search.predict(X))
 
 
-def test_a_repeat_is_passed_over_and_a_poor_member_hardly_counts():
+def test_a_repeat_is_passed_over_and_a_poor_member_has_no_vote():
     X, y = load_diabetes(return_X_y=True)
     search = ProgressiveGridSearchCV(Ridge(), {"alpha": [0.01, 1e4], "max_iter": [5, 9]}).fit(X, y)
     ensemble = search.ensemble(X, y, k=2)
     assert type(ensemble) is VotingRegressor
     assert [member.alpha for member in ensemble.estimators_] == [0.01, 1e4]
-    assert ensemble.score(X, y) == pytest.approx(search.score(X, y), abs=1e-3)
+    np.testing.assert_array_equal(ensemble.predict(X), search.predict(X))
 
 
 def test_a_column_of_targets_is_one_target_and_several_are_refused():

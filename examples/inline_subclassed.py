@@ -31,7 +31,7 @@ keras.utils.set_random_seed(0)
 model = ResidualNet(depth=space.Int(0, 3), width=space.Int(8, 32, step=8))
 model.compile("adam", "mse", metrics=["mae"])
 
-model.search(x, y, cv=3, n_trials=5)  # few rows, so cross-validate; each fit stops early
+model.search(x, y, cv=3, n_trials=4)  # few rows, so cross-validate; each fit stops early
 print(model.search_summary().head().round(4).to_string())
 
 model.fit(x, y, epochs=model.best_epochs_, verbose=0)

@@ -28,7 +28,7 @@ grids = [
         "model__max_depth": [1, 2, 3, 5],
     },
 ]
-search = ProgressiveGridSearchCV(pipeline, grids, scoring="neg_mean_absolute_error", n_trials=30)
+search = ProgressiveGridSearchCV(pipeline, grids, scoring="neg_mean_absolute_error", n_trials=20)
 search.fit(X, y)
 
 print(search.best_params_)

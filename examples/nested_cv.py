@@ -9,7 +9,8 @@ from sklearn.svm import SVC
 from skhpo import ProgressiveGridSearchCV, space
 
 grid = {"svc__C": space.Real(0.01, 1e3, log=True), "svc__gamma": space.Real(1e-5, 1, log=True)}
-search = ProgressiveGridSearchCV(make_pipeline(StandardScaler(), SVC()), grid, scoring="roc_auc")
+model = make_pipeline(StandardScaler(), SVC())
+search = ProgressiveGridSearchCV(model, grid, scoring="roc_auc", n_trials=15)
 outer = cross_validate(search, *load_breast_cancer(return_X_y=True), cv=3, return_estimator=True)
 
 for fitted, score in zip(outer["estimator"], outer["test_score"], strict=True):
